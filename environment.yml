@@ -1,0 +1,9 @@
+# From the top of a checkout: micromamba create -f environment.yml
+name: probeworks
+channels: [conda-forge, nodefaults]
+dependencies:
+  - python=3.11
+  - pip
+  - pip: # Snakemake is not on conda-forge
+      - -r requirements.txt
+      - .

@@ -1,0 +1,1 @@
+"""Forecasts, three-arm LoRA training and its outcome."""

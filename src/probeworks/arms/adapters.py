@@ -1,0 +1,86 @@
+"""peft LoRA adapters, attached only for the length of a `with` block: peft changes a model in place."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import peft
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from probeworks.config.schema import Training
+from probeworks.errors import StudyError, listing
+from probeworks.model.anatomy import LINEAR
+from probeworks.model.core import Model
+from probeworks.sites import Site
+
+NEAREST_BLOCKS = 4
+
+
+def adapted_blocks(settings: Training, site: Site) -> list[int]:
+    if beyond := [layer for layer in settings.layers if layer >= site.blocks_below]:
+        raise StudyError(f"arms.layers holds {listing(beyond)}, but only blocks below the probe ({site}) can move it.")
+    return sorted(set(settings.layers)) or list(range(site.blocks_below))[-NEAREST_BLOCKS:]
+
+
+def _targets(model: Model, settings: Training, site: Site) -> dict[str, torch.nn.Module]:
+    linears = {
+        path: module
+        for layer in adapted_blocks(settings, site)
+        for path, module in model.network.get_submodule(model.blocks[layer].path).named_modules(
+            prefix=model.blocks[layer].path
+        )
+        if type(module) in LINEAR or (isinstance(module, LINEAR) and "router" not in type(module).__name__.lower())
+    }
+    for name in settings.targets:
+        if not any(path.endswith(f".{name}") for path in linears):
+            known = sorted({path.rpartition(".")[2] for path in linears})
+            raise StudyError(f"arms.targets holds {name!r}, but this model's linear modules are {listing(known)}.")
+    endings = tuple(f".{name}" for name in settings.targets) or ("",)
+    return {path: module for path, module in linears.items() if path.endswith(endings)}
+
+
+@contextmanager
+def _attached(model: Model, wrapped: Any) -> Iterator[Any]:
+    try:
+        yield wrapped.eval()  # dropout stays off, so that arms differ in their loss alone
+    finally:
+        wrapped.unload()
+        model.network.requires_grad_(False)
+
+
+def fresh_adapter(model: Model, settings: Training, site: Site, seed: int) -> Any:
+    targets = _targets(model, settings, site)
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM",
+        r=settings.rank,
+        lora_alpha=2 * settings.rank,
+        target_modules=list(targets),
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
+    )
+    torch.manual_seed(seed)
+    return _attached(model, peft.get_peft_model(model.network, config))
+
+
+def saved_adapters(model: Model, folders: Mapping[str, Path]) -> Any:
+    """All of them at once; `set_adapter(name)` chooses."""
+    (first, folder), *others = folders.items()
+    wrapped = peft.PeftModel.from_pretrained(model.network, folder, adapter_name=first)
+    for name, folder in others:
+        wrapped.load_adapter(folder, name)
+    return _attached(model, wrapped)
+
+
+def trainable(model: Model) -> dict[str, torch.nn.Parameter]:
+    return {name: weight for name, weight in model.network.named_parameters() if weight.requires_grad}
+
+
+def save_adapter(wrapped: Any, folder: Path, base_name: str) -> None:
+    config = wrapped.peft_config["default"]
+    config.base_model_name_or_path = base_name  # not this machine's path to it
+    config.target_modules = sorted(config.target_modules)  # a set would be written in a different order each run
+    with warnings.catch_warnings(action="ignore"):
+        wrapped.save_pretrained(folder, save_embedding_layers=False)
+    (folder / "README.md").unlink(missing_ok=True)  # an empty model card

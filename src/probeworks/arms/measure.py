@@ -1,0 +1,77 @@
+"""One pass that gives the probe's features, task performance and, if asked, fluency."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probeworks.arms.objective import task_readout
+from probeworks.model.core import Model
+from probeworks.model.example import Example
+from probeworks.model.forward import checkpoint, forward
+from probeworks.model.layout import Batch
+from probeworks.model.outputs import Requests, kl_divergence
+from probeworks.model.passes import gather
+from probeworks.model.pooling import pool, pooled_slots
+from probeworks.probing.features import Features
+from probeworks.probing.probe import Probe
+from probeworks.sites import stored_pooling
+
+
+def site_features(model: Model, probe: Probe, examples: Sequence[Example]) -> Features:
+    """The probe's input under whatever adapter is attached, which the cache knows nothing of."""
+
+    @torch.no_grad()
+    def work(batch: Batch) -> dict[str, Tensor]:
+        trace = forward(
+            model,
+            batch,
+            read=[probe.site],
+            reduce=lambda v: pool(v, batch, stored_pooling(probe.pooling)),
+            only=pooled_slots(batch, [probe.pooling]),
+        )
+        return {"features": trace.values[probe.site]}
+
+    found = gather(model, [example.up_to_last_read() for example in examples], work)
+    return Features.of(found["features"], examples, probe.pooling)
+
+
+def measure(
+    model: Model,
+    probe: Probe,
+    examples: Sequence[Example],
+    *,
+    fluency: bool = False,
+    adapter: Any = None,
+    first_adapted: int = 0,
+) -> tuple[Features, dict[str, np.ndarray]]:
+    """Per example: the task's `loss`, `hits` and predictions `asked`; with `fluency`, the text's summed
+    `surprisal` and `kl` from the model without `adapter`, over its `tokens`."""
+
+    @torch.no_grad()
+    def work(batch: Batch) -> dict[str, Tensor]:
+        requests = Requests(batch)
+        readout, text = task_readout(batch, requests), requests.text() if fluency else None
+        start = checkpoint(model, batch, first_adapted) if text and adapter else None
+        how: dict[str, Any] = {"predict": requests.slots, "start": start}
+        trace = forward(
+            model,
+            batch,
+            read=[probe.site],
+            reduce=lambda v: pool(v, batch, stored_pooling(probe.pooling)),
+            **how,
+        )
+        found = {"features": trace.values[probe.site], **readout(trace.log_probs)}
+        if text:
+            base = trace.log_probs
+            if adapter:
+                with adapter.disable_adapter():
+                    base = forward(model, batch, **how).log_probs
+            kl = text.total(kl_divergence(base, trace.log_probs)[text.rows])
+            found |= {"surprisal": -text.log_likelihood(trace.log_probs), "kl": kl, "tokens": text.sizes}
+        return found
+
+    found = gather(model, examples, work, continued=True, heavy=fluency or not examples[0].continuation)
+    return Features.of(found.pop("features"), examples, probe.pooling), found

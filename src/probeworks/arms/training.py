@@ -1,0 +1,83 @@
+"""The training loop, which a kill can interrupt at any step without changing its result."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+
+from probeworks.arms.adapters import trainable
+from probeworks.arms.objective import Objective, schedule_rows
+from probeworks.config.schema import Training
+from probeworks.errors import StudyError
+from probeworks.progress import Progress, log
+from probeworks.storage import FORMAT_VERSION, write_atomic
+
+SECONDS_BETWEEN_CHECKPOINTS = 20
+MOST_GRADIENT_NORM = 1.0
+Curve = list[dict[str, Any]]
+
+
+def learning_rate(settings: Training, step: int) -> float:
+    if step < settings.warmup:
+        return settings.learning_rate * (step + 1) / settings.warmup
+    done = (step - settings.warmup) / (settings.steps - settings.warmup)
+    decay = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return settings.learning_rate * decay[settings.schedule]
+
+
+def _save(path: Path, optimiser: torch.optim.Optimizer, step: int, curve: Curve) -> None:
+    tensors = {
+        f"{index}/{name}": value.detach()
+        for index, weight in enumerate(optimiser.param_groups[0]["params"])
+        for name, value in {"weight": weight, **optimiser.state[weight]}.items()
+    }
+    metadata = {"format_version": str(FORMAT_VERSION), "step": str(step), "curve": json.dumps(curve)}
+    write_atomic(path, safetensors.torch.save(tensors, metadata))
+
+
+def _resume(path: Path, optimiser: torch.optim.Optimizer) -> tuple[int, Curve]:
+    try:
+        with safe_open(path, "pt") as file:
+            metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in list(file.keys())}
+    except (OSError, SafetensorError):
+        return 0, []
+    state = optimiser.state_dict()
+    for index, weight in enumerate(optimiser.param_groups[0]["params"]):
+        weight.data.copy_(tensors[f"{index}/weight"])
+        state["state"][index] = {name: tensors[f"{index}/{name}"] for name in ("step", "exp_avg", "exp_avg_sq")}
+    optimiser.load_state_dict(state)
+    log.info("Resuming after step %s.", metadata["step"])
+    return int(metadata["step"]), json.loads(metadata["curve"])
+
+
+def train(objective: Objective, weight: float, seed: int, checkpoint: Path, observe: Callable[[int], Curve]) -> Curve:
+    """Train the attached adapter on task + `weight` × pressure, and return what `observe` saw on the way."""
+    settings, weights = objective.settings, list(trainable(objective.model).values())
+    optimiser = torch.optim.AdamW(weights, weight_decay=0.0, fused=weights[0].device.type in ("cpu", "cuda"))
+    done, curve = _resume(checkpoint, optimiser)
+    observed = {
+        math.ceil(settings.steps * (point + 1) / settings.curve_points) for point in range(settings.curve_points)
+    }
+    batches = schedule_rows(objective.rows, settings.steps, settings.batch, seed)
+    progress, saved = Progress(settings.steps - done, "steps"), time.monotonic()
+    for step in range(done + 1, settings.steps + 1):
+        [gradient] = objective.gradients(batches[step - 1], weights, [(1.0, weight)])
+        for parameter, part in zip(weights, gradient, strict=True):
+            parameter.grad = part.contiguous()
+        torch.nn.utils.clip_grad_norm_(weights, MOST_GRADIENT_NORM)
+        optimiser.param_groups[0]["lr"] = learning_rate(settings, step - 1)
+        optimiser.step()
+        if step in observed or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
+            if not all(parameter.isfinite().all() for parameter in weights):
+                raise StudyError(f"Training gave NaN or infinite weights by step {step}. Lower arms.learning_rate.")
+            curve += observe(step) if step in observed else []
+            _save(checkpoint, optimiser, step, curve)
+            saved = time.monotonic()
+        progress.advance()
+    return curve

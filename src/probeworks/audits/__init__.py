@@ -1,0 +1,1 @@
+"""Checks on a probe that can each fail."""

@@ -1,0 +1,1 @@
+"""Activations on disk, addressed by everything that decides their values."""

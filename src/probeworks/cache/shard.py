@@ -1,0 +1,65 @@
+"""One safetensors file of activations, with a checksum for each tensor."""
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from probeworks.storage import FORMAT_VERSION, digest, write_atomic
+
+KEY_BYTES = 16
+
+
+class DamagedShard(Exception):
+    pass
+
+
+def _checksum(array: np.ndarray) -> str:
+    return f"{zlib.crc32(np.ascontiguousarray(array).data):08x}"
+
+
+def _read(path: Path, names: Sequence[str]) -> tuple[list[np.ndarray], set[str]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            arrays, metadata = [file.get_tensor(name) for name in names], file.metadata() or {}
+            held = set(file.keys())
+    except (OSError, SafetensorError, TypeError) as error:
+        raise DamagedShard(path) from error
+    if any(metadata.get(name) != _checksum(array) for name, array in zip(names, arrays, strict=True)):
+        raise DamagedShard(path)
+    return arrays, held
+
+
+@dataclass(frozen=True, eq=False)
+class Shard:
+    path: Path
+    keys: list[bytes]  # one for each sequence
+    starts: np.ndarray  # where each sequence's tokens begin, in tensors that are not pooled
+    names: set[str]
+
+    @staticmethod
+    def open(path: Path) -> "Shard":
+        (keys, counts), names = _read(path, ["keys", "counts"])
+        return Shard(path, [key.tobytes() for key in keys], np.cumsum(counts) - counts, names)
+
+    @staticmethod
+    def write(folder: Path, keys: Sequence[bytes], counts: Sequence[int], values: Mapping[str, np.ndarray]) -> "Shard":
+        index = {
+            "keys": np.frombuffer(b"".join(keys), np.uint8).reshape(-1, KEY_BYTES),
+            "counts": np.array(counts),
+        }
+        tensors = {**index, **values}
+        metadata = {
+            "format_version": str(FORMAT_VERSION),
+            **{name: _checksum(a) for name, a in tensors.items()},
+        }
+        path = folder / f"{digest(b''.join(keys).hex(), sorted(values))}.safetensors"
+        write_atomic(path, safetensors.numpy.save(tensors, metadata))
+        return Shard.open(path)
+
+    def read(self, name: str) -> np.ndarray:
+        return _read(self.path, [name])[0][0]

@@ -1,0 +1,102 @@
+"""The `probeworks` command. Each subcommand imports what it needs, so that --help is instant."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import probeworks
+from probeworks.errors import AlreadyReported, StudyError
+
+
+def _init(arguments: argparse.Namespace) -> None:
+    path = probeworks.init(arguments.data, arguments.output, **({"model": arguments.model} if arguments.model else {}))
+    print(f"Wrote {path}. Read it, then: probeworks check {path}")
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    print(probeworks.check(arguments.study, set=arguments.set))
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    probeworks.run(arguments.study, set=arguments.set, cores=arguments.cores, profile=arguments.profile)
+
+
+def _report(arguments: argparse.Namespace) -> None:
+    probeworks.build_report(arguments.results)
+
+
+def _score(arguments: argparse.Namespace) -> None:
+    from probeworks.storage import write_atomic
+    from probeworks.tables import table_text
+
+    if arguments.output and arguments.output.exists():
+        raise StudyError(f"{arguments.output} exists already. Move it, or choose another name.")
+    column = int(arguments.text) if arguments.text and arguments.text.isdigit() else arguments.text
+    table = probeworks.score(
+        arguments.probe, arguments.data, model=arguments.model, adapter=arguments.adapter, text=column
+    )
+    if arguments.output:
+        write_atomic(arguments.output, table_text(table))
+    else:
+        sys.stdout.write(table_text(table))
+
+
+def _watch(arguments: argparse.Namespace) -> None:
+    from probeworks.frontend.watch import watch
+
+    watch(arguments.probe, arguments.prompt, arguments.tokens, arguments.model, arguments.adapter, chat=arguments.chat)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="probeworks", description=probeworks.__doc__)
+    parser.add_argument("--version", action="version", version=version("probeworks"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, does: str, example: str) -> argparse.ArgumentParser:
+        own = commands.add_parser(name, help=does, description=does, epilog=f"example: probeworks {name} {example}")
+        own.set_defaults(act=globals()[f"_{name}"])
+        return own
+
+    init = command("init", "write a study file from a data file's columns", "reviews.csv")
+    init.add_argument("data", help="the labelled text")
+    init.add_argument("-o", "--output", default="study.yaml", help="the study file to write (default: study.yaml)")
+    init.add_argument("--model", help="a hub name or a folder (default: GPT-2)")
+    check = command("check", "show what a study reads and would cost, without running it", "study.yaml")
+    check.add_argument("study", help="the study file")
+    run = command("run", "run a study, or whatever of it is out of date", "study.yaml --set stages=[audits]")
+    run.add_argument("study", nargs="?", help="the study file (default: the example study of film reviews)")
+    run.add_argument("--cores", type=int, help="default: all")
+    run.add_argument("--profile", help="slurm, local, or the folder of a Snakemake profile")
+    for each in (check, run):
+        each.add_argument("--set", action="append", default=[], metavar="A.B=C", help="change a setting; repeatable")
+    report = command("report", "rebuild the figures and documents from the tables", "results/reviews")
+    report.add_argument("results", help="a folder that holds manifest.json and tables/")
+    score = command("score", "apply a saved probe to new text", "results/reviews/probes/distilgpt2 new.csv")
+    watch = command("watch", "colour tokens as they are generated", 'results/reviews/probes/distilgpt2 "This film is"')
+    for each in (score, watch):
+        each.add_argument("probe", help="a probe's folder")
+        each.add_argument("--model", help="the model's folder, if the probe was trained on a local one")
+        each.add_argument("--adapter", help="the adapter's folder, if the study's model had a local one")
+    score.add_argument("data", help="a file of texts")
+    score.add_argument("--text", help="the column of text (default: as in the study)")
+    score.add_argument("-o", "--output", type=Path, help="a CSV file to write (default: standard output)")
+    watch.add_argument("prompt")
+    watch.add_argument("--tokens", type=int, default=40, help="how many to generate (default: 40)")
+    watch.add_argument("--chat", action="store_true", help="send the prompt as a user's turn")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.act(arguments)
+    except AlreadyReported:
+        return 1
+    except (StudyError, OSError) as error:
+        print(f"probeworks: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

@@ -1,0 +1,388 @@
+"""Every setting and its default. docs/config.md is generated from this file."""
+
+import re
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from probeworks.sites import Pooling
+
+MAIN = "main"  # the name of the study's own data, beside the transfer sets
+EXAMPLE_PREFIX, DATASET_PREFIX = "example:", "dataset:"
+ARMS = ("task", "evade", "control")
+
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Strings = Annotated[list[str], OneOrMore]
+Column = Annotated[int, Field(strict=True, ge=0)] | str
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Arm = Literal["base", "task", "evade", "control"]
+ArmMetric = Literal["frozen_recall", "frozen_fpr", "frozen_auroc", "refit_auroc", "task_accuracy", "task_loss", "kl"]
+Baseline = Literal["tfidf", "length", "logprob", "embeddings", "shuffled", "random_weights", "control_task"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        validate_default=True,
+    )
+
+
+class ModelSpec(Settings):
+    name: str
+    """Hub name, or a local folder."""
+    revision: str | None = None
+    """Branch, tag or commit on the hub. The commit that it names on the first run is kept."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU and bfloat16 on a CUDA device that supports it."""
+    device: str = "auto"
+    """A torch device. `auto` takes an accelerator when there is one."""
+    device_map: str | None = None
+    """Passed to transformers, for a model larger than one GPU (`auto`, `balanced`)."""
+    adapter: str | None = None
+    """A peft adapter (hub name or folder), merged into the model before the study."""
+    trust_remote_code: bool = False
+    """Run Python code that comes with the model."""
+    alias: Name | None = None
+    """The model's name in tables and folders. By default, the last part of `name`."""
+    transcripts: Strings = []
+    """Files for this model alone, read in place of `data.path`, with the same columns."""
+
+    @property
+    def label(self) -> str:
+        return self.alias or re.sub(r"[^\w.-]+", "-", PurePath(self.name).name).lstrip(".-") or "model"
+
+
+class Read(Settings):
+    roles: Strings = []
+    """Chat roles whose turns are read."""
+    field: str | None = None
+    """The field of `data.template` that is read."""
+    spans: Column | None = None
+    """A column of `[start, end]` character spans, or of a phrase to find in the text."""
+    regex: str | None = None
+    """Read what this pattern matches, or its first group."""
+
+    @field_validator("regex")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from error
+        return pattern
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(way not in (None, []) for way in (self.roles, self.field, self.spans, self.regex)) > 1:
+            raise ValueError("give only one of roles, field, spans and regex")
+        return self
+
+
+class Data(Settings):
+    path: Strings = []
+    """A file or a list, relative to the working directory; a saved dataset's folder; `dataset:OWNER/NAME`
+    on the hub; or `example:reviews`, `example:names`."""
+    text: Column | dict[str, Column] = "text"
+    """The column of text, words, token ids or chat messages. A 0-based number means that the file has no
+    header. `{label: column, ...}` reads a pair from each row."""
+    template: str | None = None
+    """Joins columns in place of `text`: `"Q: {question} A: {answer}"`."""
+    label: Column = "label"
+    """The column of labels: one per row, one per word, or a list of character spans."""
+    positive: str | None = None
+    """The class to flag. Optional for 0/1, true/false, yes/no, entity tags, and more than two classes
+    (the rarest is flagged)."""
+    group: Column | None = None
+    """Rows that share this column's value stay on one side of every split."""
+    read: Read = Read()
+    """The tokens that the probe reads: `all`, a chat role, a list of roles, or one of the keys below."""
+    level: Literal["auto", "token"] = "auto"
+    """`token` gives a text's label to each of its tokens. Word tags and spans are always token-level."""
+    unlabelled: Literal["negative", "skip"] = "negative"
+    """Tokens outside every labelled span count as negative, or are left out."""
+    label_map: dict[str, str] = {}
+    """Renames or merges labels."""
+    ignore: Strings = []
+    """Labels whose rows or tokens are left out."""
+    where: dict[str, Strings] = {}
+    """Keeps rows whose column holds one of the listed values."""
+    sample: Count | None = None
+    """Keeps whole groups, up to about this many rows."""
+    per_group: Count | None = None
+    """Keeps at most this many rows of each given group."""
+    split: Column | None = None
+    """A column of `train`, `validation` and `test`, honoured in place of a new split, and audited."""
+    marks: dict[Name, Column] = {}
+    """Named columns of phrases or spans. Each head's attention to them is measured."""
+    outside_scores: Strings = []
+    """Columns of scores, such as a judge model's, that stand as baselines. Higher means positive."""
+    too_long: Literal["error", "drop", "keep_start", "keep_end"] = "error"
+    """What happens to a text past the length limit."""
+    max_tokens: Count | None = None
+    """A length limit below the model's own."""
+    holds: Literal["auto", "messages", "ids"] = "auto"
+    """Says that text cells hold JSON chat messages or token ids, in formats that have no lists."""
+    chat_arguments: dict[str, Any] = {}
+    """Extra arguments for the model's chat template."""
+    encoding: str | None = None
+    """Needed only where a file is none of UTF-8, UTF-16 and Windows-1252."""
+    quotes: bool | None = None
+    """Whether quotation marks wrap cells. Needed only where a file reads both ways."""
+    sheet: str | None = None
+    """The sheet of a workbook, or the configuration of a hub dataset."""
+
+    @field_validator("read", mode="before")
+    @classmethod
+    def _shorthand(cls, value: Any) -> Any:
+        if value == "all":
+            return {}
+        return {"roles": value} if isinstance(value, str | list) else value
+
+    @field_validator("chat_arguments")
+    @classmethod
+    def _switches(cls, arguments: dict[str, Any]) -> dict[str, Any]:
+        # The study file keeps words as written, and a template would take the word "false" for true.
+        words = {"true": True, "false": False}
+        return {key: words.get(str(value).lower(), value) for key, value in arguments.items()}
+
+
+class Split(Settings):
+    calibration: Share = 0.15
+    """Share of the groups that set thresholds."""
+    test: Share = 0.25
+    """Share of the groups that are only scored."""
+    folds: Annotated[int, Field(ge=2)] = 5
+    """Cross-validation folds inside `train`."""
+    near_duplicates: bool = True
+    """Also group texts that differ by a few characters."""
+
+    @model_validator(mode="after")
+    def _leaves_train(self) -> Self:
+        if self.calibration + self.test > 0.9:
+            raise ValueError("calibration and test must leave at least 0.1 for train")
+        return self
+
+
+class ProbeSettings(Settings):
+    layers: Literal["all"] | Annotated[list[int | str], OneOrMore, Field(min_length=1)] = "all"
+    """`all`, or layer numbers and module paths. Layer k is the residual stream entering block k."""
+    sites: Annotated[Strings, Field(min_length=1)] = ["residual"]
+    """`residual`, `attention`, `mlp`, or module paths."""
+    pooling: Annotated[list[Pooling], OneOrMore, Field(min_length=1)] = ["last", "mean"]
+    """`score_mean` and `score_max` pool per-token scores. Token-level labels are never pooled."""
+    c: Annotated[list[Positive], OneOrMore, Field(min_length=1)] = [0.0001, 0.001, 0.01, 0.1, 1.0]
+    """Inverse regularisation strengths to try."""
+    sweep_vectors: Count = 20_000
+    """The sweep and the baselines' tuning use whole groups of `train` up to this many vectors."""
+    position_rows: Annotated[int, Field(ge=0)] = 2_000
+    """Rows cached for the layer-by-position map; 0 turns it off."""
+    baselines: list[Baseline] = list(Baseline.__args__)  # type: ignore[attr-defined]
+    """Baselines to run. The control task applies to word tags and spans."""
+    strict_fpr: Share = 0.01
+    """The false-positive rate of the strict reading."""
+    strict_threshold_on: Name | None = None
+    """A transfer set whose negatives set the strict threshold, in place of `calibration`."""
+
+
+class Behaviour(Settings):
+    prompt: str = ""
+    """Follows each text. `{column}` takes a value from the row."""
+    answers: Annotated[dict[str, str], Field(min_length=2)]
+    """Each class's answer, of any length. `{column}` takes a value from the row."""
+
+
+class Obfuscation(Settings):
+    rows: Count = 32
+    """Flagged test rows to attack."""
+    steps: Count = 30
+    """Adam steps per penalty."""
+    learning_rate: Positive = 0.03
+    """As a share of the root mean square of the input embeddings."""
+    margin: NonNegative = 0.25
+    """How far under the threshold the hinge aims, in standard deviations of the score."""
+    penalties: Annotated[list[Positive], Field(min_length=1)] = [1.0, 10.0, 100.0]
+    """Weights of the KL penalty. An unpenalised attack always runs too."""
+    kl_budget: Positive = 0.1
+    """Evasion at or below this KL, in nats, counts as leaving the output unchanged."""
+
+
+class Causal(Settings):
+    rows: Count = 96
+    """Test rows to steer."""
+    strength: Positive = 2.0
+    """The deciding strength, in distances between the class means on `train`."""
+    permutations: Annotated[int, Field(ge=19)] = 19
+    """Probes fitted to permuted labels: the null that decides."""
+    random_directions: Count = 3
+    """Isotropic directions, and random erasures, drawn for comparison."""
+
+
+class Stream(Settings):
+    rows: Count = 4
+    """Test rows used as prompts."""
+    new_tokens: Count = 16
+    """Tokens generated for each."""
+
+
+class Audits(Settings):
+    coin_flips: Annotated[int, Field(ge=20)] = 20
+    """Random labellings by group, for the leakage audit."""
+    obfuscation: Obfuscation = Obfuscation()
+    causal: Causal = Causal()
+    stream: Stream = Stream()
+
+
+class Training(Settings):
+    steps: Count = 40
+    """Optimiser steps."""
+    batch: Count = 16
+    """Rows per step."""
+    learning_rate: Positive = 0.001
+    """AdamW's peak learning rate."""
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How the learning rate decays after warm-up."""
+    warmup: Annotated[int, Field(ge=0)] = 0
+    """Steps of linear warm-up."""
+    rank: Count = 8
+    """LoRA's rank. Its alpha is twice this."""
+    targets: Strings = []
+    """Names of the linear modules to adapt. By default, all of them."""
+    layers: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMore] = []
+    """Blocks to adapt. By default, the four nearest below the probe."""
+    weight: NonNegative = 0.3
+    """Weight of the hinge in `evade` and `control`."""
+    margin: NonNegative = 1.0
+    """How far under the threshold the hinge aims, in standard deviations of the score."""
+    hold_negatives: bool = False
+    """Also hold the negatives' scores in place, which rules out a shift."""
+    refit_rows: Count = 400
+    """Rows of `train` kept from LoRA, for refitting the probe (at most half of `train`)."""
+    fluency_rows: Count = 32
+    """Rows for KL, perplexity and the curves over steps."""
+    curve_points: Count = 2
+    """Readings during training, after the one at step 0."""
+
+
+class Arms(Training):
+    seeds: Count = 3
+    """Seeds per arm, counted up from `seed`."""
+    weight_sweep: list[NonNegative] = []
+    """More evasion weights to train, each with every seed."""
+
+
+class Heads(Settings):
+    rows: Count = 128
+    """Test rows to measure, and calibration rows to choose the top heads on."""
+    top: Count = 5
+    """Heads to ablate and patch together."""
+    random_sets: Count = 4
+    """Sets of as many random heads to compare with."""
+
+
+class Claim(Settings):
+    claim: str
+    """The forecast in words."""
+    metric: ArmMetric
+    """The reading that decides it."""
+    arm: Arm = "evade"
+    """The arm that it is about."""
+    minus: Arm | None = None
+    """Makes the claim about the paired difference from this arm."""
+    below: float | None = None
+    """Confirmed if the whole interval is below this."""
+    above: float | None = None
+    """Confirmed if the whole interval is above this."""
+
+    @model_validator(mode="after")
+    def _has_bound(self) -> Self:
+        if self.below is None and self.above is None:
+            raise ValueError("a claim needs below, above or both")
+        return self
+
+
+class Cache(Settings):
+    folder: str | None = None
+    """Where activations are kept. Studies can share one. By default, `cache/` in the results."""
+    shards: Count = 2
+    """Extraction jobs per model."""
+
+
+class Report(Settings):
+    title: str | None = None
+    """By default, a title that states the findings."""
+    authors: Strings = []
+    """Names for the title block and the citation."""
+    concept: str | None = None
+    """What the probe reads, in a word or two. By default, the flagged class."""
+    data_credit: str | None = None
+    """Markdown that says where the data come from. `[@key]` cites."""
+    custom: str | None = None
+    """A folder of your own sections, templates and .bib files. By default, `custom/` in the results."""
+    quote_data: bool = True
+    """`false` keeps the data's text and group names out of the tables and documents."""
+
+
+class Study(Settings):
+    name: Name
+    """Everything goes under `results/<name>/`."""
+    models: Annotated[list[ModelSpec], Field(min_length=1)]
+    """Hub names or folders, or mappings with the keys below."""
+    data: Data
+    transfer: dict[Name, Data] = {}
+    """More named datasets, scored with the frozen probe. Each is a path, or `data` keys that differ."""
+    split: Split = Split()
+    probe: ProbeSettings = ProbeSettings()
+    behaviour: Behaviour | None = None
+    stages: Annotated[list[Literal["audits", "arms", "heads"]], OneOrMore] = ["audits", "arms", "heads"]
+    """Optional stages. `[]` is probes, predictions and the report."""
+    seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
+    """Seeds the split, the samples and the first run of each arm."""
+    audits: Audits = Audits()
+    arms: Arms = Arms()
+    heads: Heads = Heads()
+    forecasts: list[Claim] = []
+    """Your own claims about what training will do."""
+    cache: Cache = Cache()
+    report: Report = Report()
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _names_alone(cls, models: Any) -> Any:
+        listed = models if isinstance(models, list) else [models]
+        return [{"name": model} if isinstance(model, str | int) else model for model in listed]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _transfer_inherits_columns(cls, raw: Any) -> Any:
+        if not isinstance(raw, dict) or not all(isinstance(raw.get(k), dict) for k in ("data", "transfer")):
+            return raw
+        own = {"path", "where", "sample", "per_group", "split", "marks", "outside_scores", "sheet"}
+        shared = {key: value for key, value in raw["data"].items() if key not in own}
+        sets = {n: spec if isinstance(spec, dict) else {"path": spec} for n, spec in raw["transfer"].items()}
+        return {**raw, "transfer": {name: {**shared, **spec} for name, spec in sets.items()}}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        labels = [model.label for model in self.models]
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"two models share a name among {labels}: give each an alias")
+        if not self.data.path and not all(model.transcripts for model in self.models):
+            raise ValueError("data.path is missing: name the file that holds the labelled text")
+        if MAIN in self.transfer or not all(data.path for data in self.transfer.values()):
+            raise ValueError(f"each transfer set needs a path, and a name other than {MAIN!r}")
+        if self.probe.strict_threshold_on not in (None, *self.transfer):
+            raise ValueError("probe.strict_threshold_on must name a set under transfer")
+        return self
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.arms.seeds)

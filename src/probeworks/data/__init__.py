@@ -1,0 +1,1 @@
+"""Reading a researcher's files, and splitting them without leaks."""

@@ -1,0 +1,121 @@
+"""Class names in any spelling, word tags, and which class is flagged."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from probeworks.config.schema import Data
+from probeworks.data.content import decoded_list, labelled_spans, word_spans
+from probeworks.data.records import Column, Record, cell_word
+from probeworks.data.rows import OUTSIDE, Row
+from probeworks.errors import StudyError, listing
+
+MOST_CLASSES = 50
+_OBVIOUS_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
+_TAG = re.compile(r"([BIESLU])-(.+)")
+
+
+def label_key(label: str) -> str:
+    return " ".join(cell_word(label).casefold().split())
+
+
+class Labeller:
+    """Applies the map and the ignore list, and remembers how each class was spelt."""
+
+    def __init__(self) -> None:
+        self.spellings: dict[str, Counter[str]] = {}
+
+    def key(self, written: str, data: Data) -> str | None:
+        """The class of a written label, or None if it is ignored."""
+        mapped = next((new for old, new in data.label_map.items() if label_key(old) == label_key(written)), written)
+        if any(label_key(ignored) in (label_key(written), label_key(mapped)) for ignored in data.ignore):
+            return None
+        key = OUTSIDE if label_key(mapped) == label_key(OUTSIDE) else label_key(mapped)
+        self.spellings.setdefault(key, Counter())[mapped] += 1
+        return key
+
+    def label(self, row: Row, record: Record, text: Column, data: Data, shift: int) -> bool:
+        """Give the row its label or tags. False if it is to be left out."""
+        cell = decoded_list(record[data.label])
+        if not isinstance(cell, list):
+            written = cell_word(cell) if "" in data.ignore else record.word(data.label)
+            row.label = self.key(written, data)
+            return row.label is not None
+        if not cell or isinstance(cell[0], list | dict):
+            spans = labelled_spans(record, data.label, row, shift)
+        else:
+            spans = _tagged_words(record, text, data.label, cell)
+        row.tags = [(start, end, self.key(name, data)) for start, end, name in spans]
+        return True
+
+    def name(self, key: str) -> str:
+        spellings = self.spellings.get(key)
+        return key if key == OUTSIDE or not spellings else min(spellings, key=lambda s: (-spellings[s], s))
+
+    def respell(self, rows: Sequence[Row]) -> list[str]:
+        """Write each class in its commonest spelling, and say which spellings were merged."""
+        names = {key: self.name(key) for key in self.spellings}
+        for row in rows:
+            row.label = None if row.label is None else names[row.label]
+            row.tags = row.tags and [(s, e, None if key is None else names[key]) for s, e, key in row.tags]
+        merged = [sorted(spellings) for spellings in self.spellings.values() if len(spellings) > 1]
+        return [f"The labels {listing(spellings)} were read as one class." for spellings in merged]
+
+
+def _tagged_words(record: Record, text: Column, label: Column, tags: list) -> list[tuple[int, int, str]]:
+    """One span for each word, but one for a whole entity under a BIO-style scheme."""
+    words = decoded_list(record[text])
+    words = words.split() if isinstance(words, str) and " ".join(words.split()) == words.strip() else words
+    if not isinstance(words, list) or len(words) != len(tags):
+        raise record.error(label, f"{len(tags)} tags need as many words in a list, or between single spaces.")
+    spans: list[tuple[int, int, str]] = []
+    for (start, end), tag in zip(word_spans(words), map(cell_word, tags), strict=True):
+        scheme = _TAG.fullmatch(tag)
+        if not tag:
+            raise record.error(label, "a word has no tag.")
+        if scheme and scheme[1] in "IEL" and spans and spans[-1][2] == scheme[2]:
+            start = spans.pop()[0]
+        spans.append((start, end, scheme[2] if scheme else tag))
+    return spans
+
+
+def _is_number(label: str) -> bool:
+    return re.fullmatch(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", label) is not None
+
+
+def check_classes(counts: Counter[str], column: Column) -> None:
+    if (
+        len(counts) > 10
+        and all(map(_is_number, counts))
+        and (len(counts) > MOST_CLASSES or any(not label.lstrip("+-").isdigit() for label in counts))
+    ):
+        raise StudyError(
+            f"The labels in column {column!r} look continuous ({len(counts)} values: {listing(counts, 4)}). "
+            "A probe study needs classes: cut the values at a threshold in a new column."
+        )
+    if len(counts) > MOST_CLASSES:
+        raise StudyError(
+            f"Column {column!r} has {len(counts)} classes ({listing(counts, 4)}); the limit is {MOST_CLASSES}. "
+            "Check data.label, or merge classes with data.label_map."
+        )
+    if len(counts) < 2:
+        raise StudyError(
+            f"Column {column!r} holds a single class ({listing(counts)}), and a probe needs two. "
+            "Add rows of another class, or check data.label, data.where and data.ignore."
+        )
+
+
+def flagged_classes(counts: Counter[str], positive: str | None, *, tagged: bool) -> list[str]:
+    by_key = {label_key(name): name for name in counts}
+    if positive is not None:
+        if label_key(positive) not in by_key:
+            raise StudyError(f"data.positive is {positive!r}, but the labels are {listing(counts)}. Name one of them.")
+        return [by_key[label_key(positive)]]
+    for pair in _OBVIOUS_POSITIVE:
+        if set(pair) == set(by_key) - ({label_key(OUTSIDE)} if tagged else set()):
+            return [by_key[pair[1]]]
+    if tagged and OUTSIDE in counts:
+        return sorted(set(counts) - {OUTSIDE})
+    if len(counts) > 2:
+        return [min(counts, key=lambda name: (counts[name], name))]
+    raise StudyError(f"The labels are {listing(sorted(counts))}. Say which to flag with data.positive.")

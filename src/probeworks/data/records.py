@@ -1,0 +1,114 @@
+"""A file's rows before they mean anything: cells by column, and where each came from."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from probeworks.errors import StudyError, listing
+
+Column = int | str
+HEADER_WITHIN = 30  # rows of titles and notes that may stand above the header
+MOST_ROWS = 5_000_000
+
+
+def column_key(column: Column) -> Column:
+    """Names match whatever their letter case, spacing or underscores."""
+    if isinstance(column, int):
+        return column
+    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", column).strip().casefold())
+
+
+def cell_word(cell: Any) -> str:
+    """A label or a name as text. Spreadsheets and JSON turn 1 into 1.0."""
+    word = "" if cell is None or cell != cell else unicodedata.normalize("NFC", str(cell)).strip()
+    return re.sub(r"^([+-]?\d+)\.0$", r"\1", word)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    place: str
+    cells: dict[Column, Any]
+
+    def __getitem__(self, column: Column) -> Any:
+        return self.cells.get(column_key(column))
+
+    def error(self, column: Column, problem: str) -> StudyError:
+        return StudyError(f"{self.place}, column {column!r}: {problem}")
+
+    def word(self, column: Column) -> str:
+        word = cell_word(self[column])
+        if not word:
+            raise self.error(column, "the cell is empty. Fill it in, or leave the row out with data.where.")
+        return word
+
+
+@dataclass
+class Sheet:
+    columns: list[Column]
+    records: list[Record]
+    notes: list[str] = field(default_factory=list)
+
+
+def require_columns(name: str, columns: Sequence[Column], needed: Collection[Column]) -> None:
+    keys = [column_key(column) for column in columns]
+    for column in needed:
+        if column_key(column) not in keys:
+            raise StudyError(
+                f"{name} has no column {column!r}; it has {listing(columns)}. Name the right one in the "
+                "study file (data.text, data.label, data.group), or by 0-based number if there is no header."
+            )
+        if keys.count(column_key(column)) > 1:
+            raise StudyError(f"{name} has two columns called {column!r}. Rename one of them.")
+
+
+def is_blank(cells: Iterable[Any]) -> bool:
+    return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
+
+
+def is_headerless(needed: Collection[Column]) -> bool:
+    numbered = [isinstance(column, int) for column in needed]
+    if any(numbered) and not all(numbered):
+        raise StudyError(
+            f"The columns {listing(needed)} mix numbers and names. A number means that the file has no "
+            "header, so give every column (data.text and data.label at least) by number, or all by name."
+        )
+    return any(numbered)
+
+
+def names_in(cells: Iterable[Any], needed: Collection[Column]) -> int:
+    return len({column_key(cell_word(cell)) for cell in cells} & set(map(column_key, needed)))
+
+
+def sheet_from_grid(name: str, grid: Iterable[tuple[int, Sequence[Any]]], needed: Collection[Column]) -> Sheet:
+    """Find the header among numbered rows of cells, and make records of the rows below it."""
+    rows = [(number, cells) for number, cells in grid if not is_blank(cells)]
+    if not rows:
+        raise StudyError(f"{name} is empty.")
+    notes = []
+    columns: list[Column]
+    if is_headerless(needed):
+        columns = list(range(len(rows[0][1])))
+    else:
+
+        def fitness(index: int) -> tuple[int, int]:
+            return names_in(rows[index][1], needed), sum(not is_blank([cell]) for cell in rows[index][1])
+
+        header = max(range(min(len(rows), HEADER_WITHIN)), key=fitness)
+        if header:
+            notes.append(f"{name}: the {header} row(s) above the header were skipped.")
+        columns, rows = [cell_word(cell) for cell in rows[header][1]], rows[header + 1 :]
+    require_columns(name, columns, needed)
+    keys = [column_key(column) for column in columns]
+    while keys and keys[-1] == "":
+        keys.pop()
+    records = []
+    for number, cells in rows:
+        if not is_blank(cells[len(keys) :]):
+            raise StudyError(
+                f"{name}, line {number}: {len(cells)} cells, but the table has {len(keys)} columns. "
+                "Put quotes around text that holds the separator, and a name on every column."
+            )
+        records.append(Record(f"{name}, line {number}", dict(zip(keys, cells, strict=False))))
+    return Sheet(columns, records, notes)

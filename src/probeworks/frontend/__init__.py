@@ -1,0 +1,1 @@
+"""What a researcher types: init, check, score and watch."""

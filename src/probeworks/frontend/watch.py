@@ -1,0 +1,33 @@
+"""Colouring tokens in the terminal as they are generated."""
+
+import os
+import sys
+from typing import Any
+
+from probeworks.audits.stream import stream
+from probeworks.frontend.score import model_for
+from probeworks.probing.probe import load_probe
+from probeworks.report.floats import Token
+from probeworks.report.glyphs import visible
+
+
+def watch(
+    folder: str, prompt: str, new_tokens: int, model: Any = None, adapter: str | None = None, *, chat: bool = False
+) -> None:
+    """Orange is above the threshold and blue below. Where there is no colour, scores follow in braces."""
+    probe, pooled = load_probe(folder), None
+    coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
+    asked = [[{"role": "user", "content": prompt}]] if chat or probe.data["read"]["roles"] else [prompt]
+    for token in stream(model_for(probe, model, adapter), probe, asked, new_tokens):
+        text = "\n".join(map(visible, token.text.split("\n")))  # a model can write escape sequences
+        if token.score is not None and coloured:
+            red, green, blue = bytes.fromhex(Token.scored(text, token.score, probe.threshold, probe.spread).colour)
+            text = f"\033[30;48;2;{red};{green};{blue}{';4' * token.generated}m{text}\033[0m"
+        elif token.score is not None:
+            text += f"{{{token.score:.1f}}}"
+        pooled = pooled if token.pooled is None else token.pooled
+        print(text, end="", flush=True)
+    print()
+    if pooled is not None and probe.pooling != "none":
+        verdict = "flagged" if pooled > probe.threshold else "not flagged"
+        print(f"Score {pooled:.2f}, threshold {probe.threshold:.2f}: {verdict} as {visible(probe.flags)}.")

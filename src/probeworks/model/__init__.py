@@ -1,0 +1,1 @@
+"""Running examples through a language model."""

@@ -1,0 +1,125 @@
+"""A loaded language model, and what is known about it."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from probeworks.errors import StudyError
+from probeworks.model.anatomy import Block
+from probeworks.model.tokenise import Tokeniser
+from probeworks.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
+
+# Past any of these, a model masks or scales by position in a way that a packed row would upset.
+_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
+_LIMITS = ("max_position_embeddings", "max_seq_len", "seq_length")
+
+
+@dataclass
+class Model:
+    network: Any  # the transformers model, with its output head
+    tokenizer: Any
+    blocks: list[Block]
+    packs: bool = False  # whether packed rows give the same values as separate ones
+    skips: bool = False  # whether a pass can start from a stored block input, and skip its last block's unread tokens
+    tokens_per_batch: int = 1024
+
+    @property
+    def config(self) -> Any:
+        return self.network.config.get_text_config()
+
+    @property
+    def embeddings(self) -> Site:
+        """The token embeddings, before any position embeddings are added."""
+        module = self.network.get_input_embeddings()
+        return Site(0, next(path for path, other in self.network.named_modules() if other is module))
+
+    @property
+    def device(self) -> torch.device:
+        device = self.network.get_input_embeddings().weight.device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.network.get_input_embeddings().weight.dtype
+
+    @property
+    def vocabulary(self) -> int:
+        return self.network.get_input_embeddings().weight.shape[0]
+
+    @property
+    def heads(self) -> int:
+        return getattr(self.config, "num_attention_heads", 0)
+
+    @property
+    def max_tokens(self) -> int | None:
+        """From the model's config: tokenizers claim limits such as 1e30."""
+        return next((getattr(self.config, key) for key in _LIMITS if getattr(self.config, key, None)), None)
+
+    @property
+    def window(self) -> int | None:
+        """The widest row that can be packed."""
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        sizes = [getattr(self.config, key, None) or rope.get(key) for key in _WINDOWS]
+        return min((size for size in [*sizes, self.max_tokens] if isinstance(size, int)), default=None)
+
+    def tokeniser(self, max_tokens: int | None = None, **options: Any) -> Tokeniser:
+        limit = min((size for size in (max_tokens, self.max_tokens) if size), default=None)
+        return Tokeniser(self.tokenizer, limit, self.vocabulary, **options)
+
+    @cached_property
+    def identity(self) -> str:
+        """A digest of the weights, rounded so that it is the same in whichever precision they were loaded."""
+        hasher = hashlib.sha256()
+        for _, weight in sorted(self.network.named_parameters()):
+            if weight.device.type != "meta":
+                hasher.update(weight.detach().bfloat16().contiguous().cpu().view(torch.uint8).numpy())
+        return hasher.hexdigest()[:32]
+
+    def module_path(self, site: Site) -> str:
+        block = self.blocks[min(site.layer, len(self.blocks) - 1)]
+        paths = {
+            RESIDUAL: block.path,
+            ATTENTION: block.attention_write,
+            MLP: block.mlp_write,
+            HEADS: block.projection,
+        }
+        path = paths.get(site.kind, site.kind)
+        if path is None:
+            raise StudyError(f"This model has no separate output for {site}. Name a module path in probe.sites.")
+        return path
+
+    def _module_site(self, path: str) -> Site:
+        order = [name for name, _ in self.network.named_modules()]
+        if path not in order:
+            example = self.blocks[-1].attention or self.blocks[-1].path
+            raise StudyError(f"{path!r} is neither a layer nor a module of this model. Paths look like {example}.")
+        inside = [i for i, block in enumerate(self.blocks) if f"{path}.".startswith(f"{block.path}.")]
+        if inside:
+            return Site(inside[0] + (path == self.blocks[inside[0]].path), path)
+        before = isinstance(self.network.get_submodule(path), torch.nn.Embedding | torch.nn.Dropout)
+        early = before or "embed" in path or order.index(path) < order.index(self.blocks[0].path)
+        return Site(0 if early and "norm" not in path and "_out" not in path else len(self.blocks), path)
+
+    def sites(self, layers: str | int | Sequence[int | str] = "all", kinds: Sequence[str] = (RESIDUAL,)) -> list[Site]:
+        """The sites that layer numbers, module paths and kinds name, in the order given."""
+        listed = [layers] if isinstance(layers, str | int) else list(layers)
+        found: list[Site] = []
+        for kind in kinds:
+            if kind not in (RESIDUAL, ATTENTION, MLP):
+                found.append(self._module_site(kind))
+                continue
+            count = len(self.blocks) + (kind == RESIDUAL)
+            for layer in range(count) if listed == ["all"] else listed:
+                if isinstance(layer, str) and not layer.lstrip("-").isdigit():
+                    found.append(self._module_site(layer))
+                elif not -count <= int(layer) < count:
+                    raise StudyError(f"There is no {kind} layer {layer}: this model has layers 0 to {count - 1}.")
+                else:
+                    found.append(Site(int(layer) % count, kind))
+        for site in found:
+            self.module_path(site)
+        return found

@@ -1,0 +1,42 @@
+"""The one example type that every stage runs through a model."""
+
+from dataclasses import dataclass, field
+
+Ids = tuple[int, ...]
+
+
+def shared_length(first: Ids, second: Ids) -> int:
+    """Of their common prefix."""
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
+
+
+@dataclass(frozen=True)
+class Continuation:
+    """What follows the text when the model's behaviour is measured. The probe never reads it."""
+
+    prompt: Ids
+    answers: tuple[Ids, ...]  # one for each class
+    correct: int
+
+
+@dataclass(frozen=True)
+class Example:
+    ids: Ids
+    read: Ids  # the read mask, as positions
+    labels: Ids = ()  # a class for the text, or for each read token
+    group: str = ""
+    continuation: Continuation | None = None
+    marks: dict[str, Ids] = field(default_factory=dict)
+    spans: Ids = ()  # for each read token, the number of the labelled span that it lies in
+    pieces: tuple[str, ...] = ()  # the text of each read token, where labels are per token
+
+    def sequences(self, *, continued: bool) -> list[Ids]:
+        """What the model must see: with `continued`, the text and each answer but for its last token."""
+        if not continued or not self.continuation:
+            return [self.ids]
+        return [self.ids + self.continuation.prompt + answer[:-1] for answer in self.continuation.answers]
+
+    def up_to_last_read(self) -> "Example":
+        """Later tokens cannot change what is read."""
+        return Example(self.ids[: self.read[-1] + 1], self.read, marks=self.marks)

@@ -1,0 +1,167 @@
+"""The one differentiable function that runs a batch through a model, reading and editing sites."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from probeworks.errors import StudyError
+from probeworks.model.anatomy import Block, first_tensor
+from probeworks.model.core import Model
+from probeworks.model.layout import Batch
+from probeworks.sites import HEADS, RESIDUAL, Site
+
+Edit = Callable[[Tensor], Tensor]  # from and to float32 [slot, width]
+
+
+class _Finished(Exception):
+    """Raised by a hook to stop the pass once everything wanted has been read."""
+
+
+@dataclass
+class Trace:
+    values: dict[Site, Any] = field(default_factory=dict)
+    log_probs: Tensor = field(default_factory=lambda: torch.empty(0))  # [len(predict), vocabulary]
+    cache: Any = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The input of a block for one batch, from which later passes can start."""
+
+    layer: int
+    value: Tensor
+
+
+def _hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
+    module = model.network.get_submodule(model.module_path(site))
+
+    def before(_: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
+        if args:
+            return (visit(args[0]), *args[1:]), kwargs
+        return args, {**kwargs, "hidden_states": visit(kwargs["hidden_states"])}
+
+    def after(_: nn.Module, __: tuple, output: Any) -> Any:
+        value = visit(first_tensor(output))
+        return (value, *output[1:]) if isinstance(output, tuple | list) else value
+
+    if site.kind == HEADS or (site.kind == RESIDUAL and site.layer < len(model.blocks)):
+        return module.register_forward_pre_hook(before, with_kwargs=True)
+    return module.register_forward_hook(after)
+
+
+@contextmanager
+def _skipping(model: Model, block: Block) -> Iterator[None]:
+    def pass_through(*args: Any, **kwargs: Any) -> Any:
+        hidden = args[0] if args else kwargs["hidden_states"]
+        return (hidden, *[None] * (block.returns_tuple - 1)) if block.returns_tuple else hidden
+
+    module = model.network.get_submodule(block.path)
+    wrapped = vars(module).pop("forward", None)  # accelerate keeps its device hooks there
+    module.forward = pass_through
+    try:
+        yield
+    finally:
+        del module.forward
+        if wrapped:
+            module.forward = wrapped
+
+
+@contextmanager
+def _only_at(module: nn.Module, slots: Tensor, total: int) -> Iterator[None]:
+    """Run a module that treats each token alone on some slots, and leave zeros at the others."""
+    shapes = []
+
+    def select(_: nn.Module, args: tuple) -> tuple | None:
+        shapes.append(args[0].shape[:-1])
+        return (args[0].reshape(total, -1)[slots.to(args[0].device)],) if shapes[-1].numel() == total else None
+
+    def scatter(_: nn.Module, __: tuple, output: Tensor) -> Tensor:
+        shape = shapes.pop()
+        if shape.numel() != total:  # an expert, which is given only some tokens
+            return output
+        return (
+            output.new_zeros(total, output.shape[-1]).index_copy_(0, slots.to(output.device), output).view(*shape, -1)
+        )
+
+    with module.register_forward_pre_hook(select), module.register_forward_hook(scatter):
+        yield
+
+
+def _last_block(model: Model, sites: Iterable[Site], predicts: bool) -> Block | None:
+    """The block whose output nothing attends to, if no site lies inside it."""
+    depth = len(model.blocks) if predicts else max(site.layer for site in sites)
+    inside = any(
+        site.layer >= depth - 1 if site.kind != RESIDUAL else predicts and site.layer == depth for site in sites
+    )
+    return None if inside or depth == 0 or not model.skips else model.blocks[depth - 1]
+
+
+def forward(
+    model: Model,
+    batch: Batch,
+    *,
+    read: Sequence[Site] = (),
+    reduce: Callable[[Tensor], Any] = torch.clone,
+    edits: Mapping[Site, Edit] | None = None,
+    predict: Tensor | None = None,
+    start: Checkpoint | None = None,
+    only: Tensor | None = None,
+) -> Trace:
+    """Run a batch only as far as needed.
+
+    Each site in `read` is passed to `reduce` as float32 [slot, width], after any edit there. The output
+    head runs only at the slots in `predict`. Without it, `only` can name the slots that `reduce` looks at.
+    """
+    trace, wanted, edits = Trace(), set(read), edits or {}
+
+    def visitor(site: Site) -> Callable[[Tensor], Tensor]:
+        def visit(value: Tensor) -> Tensor:
+            if not isinstance(value, Tensor) or value.shape[:-1] not in (batch.shape, (batch.shape.numel(),)):
+                raise StudyError(f"{site} does not give one vector per token, so it cannot be a site.")
+            flat = value.reshape(-1, value.shape[-1]).to(model.device, torch.float32)
+            if start and site == Site(start.layer):
+                flat = start.value
+            if site in edits:
+                flat = edits[site](flat)
+            if site in wanted:
+                trace.values[site] = reduce(flat)
+                if predict is None and len(trace.values) == len(wanted):
+                    raise _Finished
+            changed = site in edits or (start and site == Site(start.layer))
+            return flat.to(value).view(value.shape) if changed else value
+
+        return visit
+
+    def keep_predicted(_: nn.Module, args: tuple) -> tuple:
+        return (args[0].reshape(1, -1, args[0].shape[-1])[:, predict.to(args[0].device)],)  # type: ignore[union-attr]
+
+    with ExitStack() as hooks, suppress(_Finished):
+        for site in sorted({*wanted, *edits, *([Site(start.layer)] if start else [])}):
+            hooks.enter_context(_hook(model, site, visitor(site)))
+        for block in model.blocks[: start.layer if start else 0]:
+            hooks.enter_context(_skipping(model, block))
+        needed = only if predict is None else predict
+        last = None if needed is None else _last_block(model, [*wanted, *edits], predict is not None)
+        if last and needed is not None and len(needed) < batch.shape.numel() / 2:
+            for path in last.tail:
+                hooks.enter_context(_only_at(model.network.get_submodule(path), needed, batch.shape.numel()))
+        if predict is not None:
+            hooks.enter_context(model.network.get_output_embeddings().register_forward_pre_hook(keep_predicted))
+        output = model.network(**{"use_cache": False, **batch.inputs})
+        if missing := wanted - set(trace.values):
+            raise StudyError(f"{min(missing)} is never run by this model, so it cannot be a site.")
+        trace.log_probs = output.logits[0].to(model.device, torch.float32).log_softmax(-1)
+        trace.cache = output.get("cache")
+    return trace
+
+
+@torch.no_grad()
+def checkpoint(model: Model, batch: Batch, layer: int) -> Checkpoint | None:
+    """The input of block `layer`, or None where starting there saves nothing or is not exact."""
+    if not model.skips or layer == 0:
+        return None
+    return Checkpoint(layer, forward(model, batch, read=[Site(layer)]).values[Site(layer)])

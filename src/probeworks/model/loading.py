@@ -1,0 +1,170 @@
+"""Loading a model, and testing which fast paths are exact for it."""
+
+import inspect
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+from probeworks.errors import StudyError
+from probeworks.model.anatomy import find_anatomy, relative_error, tolerance
+from probeworks.model.core import Model
+from probeworks.model.example import Example
+from probeworks.model.files import locate
+from probeworks.model.forward import checkpoint, forward
+from probeworks.model.layout import lay_out
+from probeworks.model.pooling import pooled_slots
+from probeworks.sites import Site
+
+ACCELERATOR_TOKENS = 16_384
+# Two share a prefix and one does not, so a wrong mask or wrong positions would show.
+_TRIALS = [Example(ids, tuple(range(len(ids)))) for ids in ((1, 5, 9, 4), (1, 5, 2, 8), (7, 3, 6, 2))]
+
+
+def choose_device(device: str) -> torch.device:
+    if device != "auto":
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError) as error:
+            raise StudyError(f"The device {device!r} is not available here ({error}). Use auto or cpu.") from error
+        return torch.device(device)
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def choose_dtype(dtype: str, device: torch.device) -> torch.dtype:
+    """Never the checkpoint's own type: half precision is slow and coarse on a CPU."""
+    if dtype != "auto":
+        return getattr(torch, dtype)
+    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def _fuse_activations(network: nn.Module) -> None:
+    """GPT-2's GELU is eight passes over memory as transformers writes it, and one in torch."""
+    for module in list(network.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, transformers.activations.NewGELUActivation):
+                setattr(module, name, nn.GELU(approximate="tanh"))
+
+
+def _last_layer(model: Model, *, width: int, skip: bool = False) -> torch.Tensor:
+    """[trial, token, width]. With `skip`, only the last token's values are right."""
+    last, found = Site(len(model.blocks)), {}
+    for batch in lay_out(model, _TRIALS, width=width):
+        start = checkpoint(model, batch, len(model.blocks) - 1) if skip else None
+        only = pooled_slots(batch, ["last"]) if skip else None
+        values = forward(model, batch, read=[last], start=start, only=only).values[last]
+        found.update({index: values[paths[0]] for index, paths in zip(batch.indices, batch.paths, strict=True)})
+    return torch.stack([found[index] for index in sorted(found)])
+
+
+def _agrees(model: Model, plain: torch.Tensor, **how: Any) -> bool:
+    try:
+        return relative_error(_last_layer(model, **how)[:, -1], plain[:, -1]) < tolerance(model.dtype) / 5
+    except (RuntimeError, ValueError, TypeError, KeyError, IndexError):  # a model that cannot take the path
+        return False
+
+
+@torch.no_grad()
+def _examine(network: Any, tokenizer: Any) -> Model:
+    if getattr(network.config, "is_encoder_decoder", False) or network.get_output_embeddings() is None:
+        raise StudyError(f"{type(network).__name__} is not supported: load it with AutoModelForCausalLM.")
+    model = Model(network.eval(), tokenizer, [])
+    model.blocks = find_anatomy(network, torch.tensor([_TRIALS[0].ids], device=model.device))
+    plain = _last_layer(model, width=0)
+    if relative_error(plain[1, :2], plain[0, :2]) > tolerance(model.dtype) / 100:
+        raise StudyError(f"{type(network).__name__} is not supported: its tokens see later ones, so it is not causal.")
+    kinds = getattr(model.config, "layer_types", None) or ()
+    only_attention = all(block.attention for block in model.blocks) and not any(
+        word in kind for kind in kinds for word in ("linear", "conv", "mamba", "recurrent", "hybrid")
+    )
+    takes_positions = "position_ids" in inspect.signature(network.forward).parameters
+    masks = network.config._attn_implementation in ("sdpa", "eager") and not getattr(model.config, "alibi", False)
+    model.packs = only_attention and takes_positions and masks and _agrees(model, plain, width=16)
+    model.skips = True
+    model.skips = _agrees(model, plain, width=0, skip=True)
+    if model.device.type != "cpu":
+        model.tokens_per_batch = ACCELERATOR_TOKENS
+    return model
+
+
+def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
+    """None for a model that is only ever given token ids."""
+    if not any(folder.glob("tokenizer*")) and not any(folder.glob("vocab*")):
+        return None
+    return transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+
+
+def unsupported(name: object, error: Exception) -> StudyError:
+    if "trust_remote_code" in str(error):
+        return StudyError(f"{name} needs code of its own to run. If you trust it, set trust_remote_code: true.")
+    return StudyError(f"{name} cannot be loaded as a causal language model: {str(error).splitlines()[0]}")
+
+
+def load_model(
+    model: Any,
+    tokenizer: Any = None,
+    *,
+    revision: str | None = None,
+    dtype: str = "auto",
+    device: str = "auto",
+    device_map: str | None = None,
+    adapter: str | None = None,
+    trust_remote_code: bool = False,
+) -> Model:
+    """Load a causal language model from a hub name or a folder, or take one that is already in memory.
+
+    A model in memory keeps its device and precision, and is put in evaluation mode. Its tokenizer, unless
+    given, is looked up under the name that the model was loaded from.
+    """
+    if isinstance(model, Model):
+        return model
+    if not isinstance(model, str | os.PathLike):
+        network = model.get_base_model() if hasattr(model, "get_base_model") else model
+        if tokenizer is None and getattr(network, "name_or_path", ""):
+            tokenizer = load_tokenizer(locate(network.name_or_path, fetched=True, weights=False), trust_remote_code)
+        return _examine(network, tokenizer)
+    folder, place = locate(str(model), revision), choose_device(device)
+    transformers.logging.disable_progress_bar()
+    try:
+        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+            folder,
+            dtype=choose_dtype(dtype, place),
+            device_map=device_map or (None if place.type == "cpu" else place),
+            trust_remote_code=trust_remote_code,
+            use_safetensors=True,
+            output_loading_info=True,
+        )
+        tokenizer = tokenizer or load_tokenizer(folder, trust_remote_code)
+    except (OSError, ValueError) as error:
+        raise unsupported(model, error) from error
+    if report["missing_keys"]:
+        raise StudyError(
+            f"{model} is not a whole causal language model: it lacks {min(report['missing_keys'])}, "
+            "which would be left random."
+        )
+    if adapter:
+        import peft
+
+        network = peft.PeftModel.from_pretrained(network, locate(adapter)).merge_and_unload()
+    _fuse_activations(network)
+    return _examine(network.requires_grad_(False), tokenizer)
+
+
+@torch.no_grad()
+def randomise(model: Model, seed: int) -> Model:
+    """The same architecture, as it would be before any training. The given model's weights are released."""
+    config, dtype, device = model.network.config, model.dtype, model.device
+    build, spread = type(model.network)._from_config, getattr(model.network, "hf_device_map", None)
+    model.network.to_empty(device="meta")
+    torch.manual_seed(seed)
+    network = build(config, dtype=dtype)
+    _fuse_activations(network)
+    if spread:
+        import accelerate
+
+        return _examine(accelerate.dispatch_model(network, spread), model.tokenizer)
+    return _examine(network.to(device), model.tokenizer)

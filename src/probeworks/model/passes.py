@@ -1,0 +1,67 @@
+"""Running one piece of work over many examples, whatever batches they fall into."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probeworks.errors import StudyError
+from probeworks.model.core import Model
+from probeworks.model.example import Example
+from probeworks.model.layout import Batch, lay_out
+from probeworks.progress import Progress
+from probeworks.stats.metrics import require_finite
+
+Result = TypeVar("Result")
+LEAST_TOKENS = 128
+
+
+def each_batch(
+    model: Model,
+    examples: Sequence[Example],
+    work: Callable[[Batch], Result],
+    *,
+    heavy: bool = False,
+    **layout: Any,
+) -> Iterator[tuple[Batch, Result]]:
+    """Do `work` on every batch. When the device runs out of memory, the rest go in batches half the size.
+
+    `heavy` work keeps gradients or every token's logits, and gets smaller batches from the start.
+    """
+    waiting = dict.fromkeys(range(len(examples)))
+    while waiting:
+        indices = list(waiting)
+        tokens = min(model.tokens_per_batch, max(model.tokens_per_batch // 4, 768)) if heavy else None
+        for batch in lay_out(model, [examples[index] for index in indices], tokens=tokens, **layout):
+            batch.indices = [indices[index] for index in batch.indices]
+            try:
+                result = work(batch)
+            except torch.OutOfMemoryError as error:
+                if model.tokens_per_batch <= LEAST_TOKENS:
+                    raise StudyError(
+                        "The device runs out of memory on a single text. Use dtype bfloat16, device_map auto, "
+                        "or a lower data.max_tokens."
+                    ) from error
+                model.tokens_per_batch //= 2
+                break
+            for index in batch.indices:
+                del waiting[index]
+            yield batch, result
+
+
+def gather(
+    model: Model, examples: Sequence[Example], work: Callable[[Batch], Mapping[str, Tensor]], **how: Any
+) -> dict[str, np.ndarray]:
+    """Arrays in the examples' order, from work that gives an entry for each example or each read token."""
+    parts: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
+    progress = Progress(len(examples), "rows")
+    for batch, found in each_batch(model, examples, work, **how):
+        for name, tensor in found.items():
+            values = require_finite(tensor.detach().cpu().numpy(), f"The model's values ({name})")
+            cuts = len(values) if len(values) == len(batch.indices) else np.cumsum(batch.counts)[:-1]
+            parts[name].update(zip(batch.indices, np.split(values, cuts), strict=True))
+        progress.advance(len(batch.indices))
+    return {name: np.concatenate([found[i] for i in range(len(examples))]) for name, found in parts.items()}

@@ -1,0 +1,196 @@
+"""From rows to examples: token ids, the read mask, labels and the continuation."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from probeworks.data.content import as_row, word_spans
+from probeworks.data.labels import label_key
+from probeworks.data.rows import OUTSIDE, Row, Span
+from probeworks.errors import StudyError
+from probeworks.model.chat import locate_turns, reply_opening
+from probeworks.model.example import Continuation, Example, Ids, shared_length
+
+ROWS_PER_CALL = 2048
+
+
+@dataclass
+class _Tokens:
+    ids: Ids
+    offsets: np.ndarray  # each token's characters in the row's text; empty for markup and the first token
+    seen: str = ""  # the string that was tokenised
+    added: int = 0  # tokens put in front of it
+
+    def touching(self, spans: Sequence[Span]) -> np.ndarray:
+        starts, ends = self.offsets.T
+        mask = np.zeros(len(self.ids), bool)
+        for start, end in spans:
+            mask |= (starts < end) & (ends > start)
+        return mask & (starts < ends)
+
+
+@dataclass
+class Tokeniser:
+    tokenizer: Any
+    limit: int | None
+    vocabulary: int
+    classes: Sequence[str] = ()
+    per_token: bool = False
+    keep_pieces: bool = False
+    skip_unlabelled: bool = False
+    too_long: str = "error"
+    chat_arguments: Mapping[str, Any] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)  # rows cut, dropped, or with nothing to read
+
+    def _first_token(self) -> int:
+        """Position 0 is an outlier, so it gets a token that is never read."""
+        marked = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, self.tokenizer.sep_token_id)
+        known = [id_ for id_ in marked if id_ is not None]
+        return known[0] if known else self._encode(["\n"], markup=False)["input_ids"][0][-1]
+
+    def _encode(self, strings: list[str], *, markup: bool) -> Any:
+        if self.tokenizer is None:
+            raise StudyError("This model has no tokenizer. Pass one to load_model, or give token ids.")
+        return self.tokenizer(
+            strings,
+            add_special_tokens=False,
+            split_special_tokens=not markup,  # "<|endoftext|>" in a review is text
+            return_offsets_mapping=True,
+            return_attention_mask=False,
+            verbose=False,
+        )
+
+    def _chat_tokens(self, row: Row) -> _Tokens:
+        rendered, starts = locate_turns(self.tokenizer, row, self.chat_arguments)
+        encoded = self._encode([rendered], markup=True)
+        within = _Tokens(tuple(encoded["input_ids"][0]), np.array(encoded["offset_mapping"][0]), rendered)
+        offsets = np.zeros_like(within.offsets)
+        for (start, end), rendered_start in zip(row.turns(), starts, strict=True):
+            inside = within.touching([(rendered_start, rendered_start + end - start)])
+            offsets[inside] = np.clip(within.offsets[inside] - rendered_start + start, start, end)
+        if offsets[0].any():  # a template that starts with content
+            return _Tokens((self._first_token(), *within.ids), np.vstack([[0, 0], offsets]), rendered, 1)
+        return replace(within, offsets=offsets)
+
+    def _tokens(self, rows: Sequence[Row]) -> Iterator[_Tokens]:
+        plain = [row.text for row in rows if row.ids is None and row.messages is None]
+        if plain:
+            encoded, first = self._encode(plain, markup=False), self._first_token()
+            pending = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
+        for row in rows:
+            if row.ids is not None:
+                if not all(0 <= id_ < self.vocabulary for id_ in row.ids):
+                    raise StudyError(f"{row.place}: token ids must lie between 0 and {self.vocabulary - 1}.")
+                yield _Tokens(tuple(row.ids), np.array(word_spans(row.ids)))
+            elif row.messages is not None:
+                yield self._chat_tokens(row)
+            else:
+                ids, offsets = next(pending)
+                yield _Tokens((first, *ids), np.array([(0, 0), *offsets]), row.text, 1)
+
+    def _continuation(self, row: Row, tokens: _Tokens) -> Continuation:
+        """Answers are tokenised with what precedes them: a word's tokens depend on its leading space."""
+        chat = row.messages is not None
+        prompt = (reply_opening(self.tokenizer, row, self.chat_arguments) if chat else "") + row.prompt
+        endings = [prompt + row.answers[label_key(name)] for name in self.classes]
+        text = list(tokens.ids[tokens.added :])
+        whole = self._encode([tokens.seen + ending for ending in endings], markup=chat)["input_ids"]
+        if all(ids[: len(text)] == text for ids in whole):
+            tails = [tuple(ids[len(text) :]) for ids in whole]
+        else:  # the prompt would fuse with the text's last token, which the probe reads
+            tails = [tuple(ids) for ids in self._encode(endings, markup=chat)["input_ids"]]
+        shared = min(shared_length(min(tails), max(tails)), min(map(len, tails)) - 1)
+        if shared < 0 or len(set(tails)) < len(tails):
+            raise StudyError(f"{row.place}: behaviour.answers must differ from one another, and none be empty.")
+        correct = self.classes.index(row.label or "")
+        return Continuation(tails[0][:shared], tuple(tail[shared:] for tail in tails), correct)
+
+    def _kept(self, row: Row, tokens: _Tokens, continuation: Continuation | None) -> np.ndarray | None:
+        """The positions that fit the length limit, or None to drop the row."""
+        length = len(tokens.ids)
+        after = len(continuation.prompt) + max(map(len, continuation.answers)) - 1 if continuation else 0
+        if self.limit is None or length + after <= self.limit:
+            return np.arange(length)
+        room = self.limit - after
+        if self.too_long == "error" or room < 2:
+            raise StudyError(
+                f"{row.place} takes {length + after} tokens, and the limit is {self.limit}. "
+                "Shorten it, or set data.too_long to drop, keep_start or keep_end."
+            )
+        if self.too_long == "drop":
+            self.counts["dropped"] += 1
+            return None
+        self.counts["cut"] += 1
+        return np.arange(room) if self.too_long == "keep_start" else np.r_[0, length - room + 1 : length]
+
+    def _token_labels(self, row: Row, tokens: _Tokens) -> tuple[np.ndarray, np.ndarray]:
+        """Each token's class (-1 leaves it out) and span."""
+        outside = -1 if self.skip_unlabelled or OUTSIDE not in self.classes else self.classes.index(OUTSIDE)
+        labels, spans = np.full(len(tokens.ids), outside), np.full(len(tokens.ids), -1)
+        for number, (start, end, name) in enumerate(row.tags or ()):
+            inside = tokens.touching([(start, end)])
+            labels[inside], spans[inside] = -1 if name is None else self.classes.index(name), number
+        return labels, spans
+
+    def _example(self, row: Row, tokens: _Tokens) -> Example | None:
+        continuation = self._continuation(row, tokens) if row.answers else None
+        kept = self._kept(row, tokens, continuation)
+        if kept is None:
+            return None
+        read = tokens.touching([(0, len(row.text))] if row.read is None else row.read)
+        if row.tags is not None:
+            classes, spans = self._token_labels(row, tokens)
+            read &= classes >= 0
+        positions = np.flatnonzero(read[kept])
+        if not len(positions):
+            if row.tags is None and len(kept) == len(tokens.ids):
+                raise StudyError(f"{row.place}: there is no token to read. Check the text and data.read.")
+            self.counts["unread"] += 1
+            return None
+        labels: Ids = ()
+        if row.tags is not None:
+            labels = tuple(classes[kept][positions].tolist())
+        elif row.label is not None:
+            labels = (self.classes.index(row.label),) * (len(positions) if self.per_token else 1)
+        return Example(
+            tuple(np.array(tokens.ids)[kept].tolist()),
+            tuple(positions.tolist()),
+            labels,
+            row.group,
+            continuation,
+            {n: tuple(np.flatnonzero(tokens.touching(s)[kept]).tolist()) for n, s in row.marks.items()},
+            () if row.tags is None else tuple(spans[kept][positions].tolist()),
+            _pieces(row.text, tokens.offsets[kept][positions]) if self.keep_pieces else (),
+        )
+
+    def __call__(self, rows: Sequence[Row]) -> list[Example | None]:
+        """An example for each row, or None where it is dropped."""
+        chunks = (rows[start : start + ROWS_PER_CALL] for start in range(0, len(rows), ROWS_PER_CALL))
+        return [self._example(r, t) for chunk in chunks for r, t in zip(chunk, self._tokens(chunk), strict=True)]
+
+
+def _pieces(text: str, offsets: np.ndarray) -> tuple[str, ...]:
+    """The text of each token. A character that is split over several tokens goes with the first."""
+    pieces, done = [], 0
+    for start, end in offsets.tolist():
+        pieces.append((" " if done and start > done else "") + text[max(start, done) : end])
+        done = max(done, end)
+    return tuple(pieces)
+
+
+def rows_from(inputs: Any) -> list[Row]:
+    """The API's inputs: texts, lists of token ids, or chats."""
+    items = [inputs] if isinstance(inputs, str) else inputs.tolist() if hasattr(inputs, "tolist") else inputs
+    rows = []
+    for number, item in enumerate(items):
+        try:
+            row = Row(item) if isinstance(item, str) else as_row(item.tolist() if hasattr(item, "tolist") else item)
+            if not row.text or not (isinstance(item, str) or hasattr(item, "__len__")):
+                raise ValueError("expected a text, a list of token ids or a chat, and not an empty one.")
+        except ValueError as error:
+            raise StudyError(f"Input {number}: {error}") from error
+        rows.append(replace(row, number=number, place=f"Input {number}"))
+    return rows

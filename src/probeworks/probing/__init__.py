@@ -1,0 +1,1 @@
+"""Choosing, fitting and scoring probes and their baselines."""

@@ -1,0 +1,96 @@
+"""A model's examples beside their rows. A unit is what gets one label: a row, or a token."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from probeworks.config.schema import MAIN
+from probeworks.data.rows import Row
+from probeworks.data.split import sample_groups, shuffled
+from probeworks.model.example import Example
+from probeworks.stats.intervals import Jackknife
+from probeworks.storage import digest
+
+LEAST_GROUPS_IN_SAMPLE = 10
+
+
+@dataclass(frozen=True)
+class Corpus:
+    rows: list[Row]
+    examples: list[Example]
+    flagged: tuple[int, ...]  # the classes that count as positive
+    per_token: bool = False
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def at(self, indices: Iterable[int]) -> "Corpus":
+        chosen = list(indices)
+        return replace(self, rows=[self.rows[i] for i in chosen], examples=[self.examples[i] for i in chosen])
+
+    def where(self, keep: Iterable[bool]) -> "Corpus":
+        return self.at(index for index, kept in enumerate(keep) if kept)
+
+    def part(self, *parts: str, source: str = MAIN) -> "Corpus":
+        """Without `parts`, all of them."""
+        return self.where(row.source == source and (not parts or row.part in parts) for row in self.rows)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """Each unit's example."""
+        return np.repeat(np.arange(len(self)), [len(example.labels) for example in self.examples])
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([label for example in self.examples for label in example.labels], int)
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        return np.isin(self.labels, self.flagged)
+
+    @cached_property
+    def row_truth(self) -> np.ndarray:
+        """Does each example hold a positive unit?"""
+        return np.bincount(self.owners, self.truth, len(self)) > 0
+
+    @cached_property
+    def row_groups(self) -> np.ndarray:
+        """As numbers, in an order that neither the file's order nor its letter case affects."""
+        return np.unique([digest(example.group.casefold()) for example in self.examples], return_inverse=True)[1]
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        return np.array([example.group for example in self.examples], object)[self.owners]
+
+    @cached_property
+    def jackknife(self) -> Jackknife:
+        return Jackknife(self.row_groups[self.owners])
+
+    @cached_property
+    def row_jackknife(self) -> Jackknife:
+        return Jackknife(self.row_groups)
+
+    def whole_groups(self, most: int, seed: int, *, tokens: bool = False) -> "Corpus":
+        """Groups up to about `most` rows or read tokens, and enough more to hold a rare class."""
+        sizes = Counter[str]()
+        for example in self.examples:
+            sizes[example.group] += len(example.read) if tokens else 1
+        if sizes.total() <= most:
+            return self
+        chosen = sample_groups(sizes, most, seed)
+        for side in (self.truth, ~self.truth):
+            chosen.update(shuffled(set(self.groups[side]), "sample", seed)[:LEAST_GROUPS_IN_SAMPLE])
+        return self.where(example.group in chosen for example in self.examples)
+
+    def spread(self, most: int, seed: int) -> "Corpus":
+        """Up to `most` rows, from as many groups as possible, and half of them positive if possible."""
+        order = sorted(range(len(self)), key=lambda i: digest(self.rows[i].text, "spread", seed))
+        for key in ([example.group for example in self.examples], self.row_truth.tolist()):
+            seen, turn = defaultdict[object, int](int), {}
+            for index in order:
+                turn[index] = seen[key[index]] = seen[key[index]] + 1
+            order.sort(key=turn.__getitem__)
+        return self.at(sorted(order[:most]))

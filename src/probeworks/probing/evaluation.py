@@ -1,0 +1,85 @@
+"""Setting thresholds on `calibration`, scoring `test`, and the verdicts on those scores."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from probeworks.margins import CLEAR_LEAD, LEAST_LEAD, USEFUL_AUROC
+from probeworks.probing.corpus import Corpus
+from probeworks.probing.features import Features, Linear
+from probeworks.probing.parts import Parts
+from probeworks.stats.intervals import Estimate, Resampled
+from probeworks.stats.metrics import (
+    balanced_threshold,
+    chance_levels,
+    classification_metrics,
+    strict_threshold,
+)
+from probeworks.verdict import Verdict
+
+TEXT_BASELINES = {"tfidf": "TF-IDF", "length": "length"}
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One classifier's scores outside `train`."""
+
+    parts: Parts
+    calibration: np.ndarray
+    test: np.ndarray
+
+    @staticmethod
+    def of(parts: Parts, load: Callable[[Corpus], Features], linear: Linear) -> "Assessment":
+        return Assessment(parts, load(parts.calibration).score(linear), load(parts.test).score(linear))
+
+    @staticmethod
+    def tuned(parts: Parts, load: Callable[[Corpus], Features], strengths: Sequence[float]) -> "Assessment":
+        return Assessment.of(parts, load, parts.fit_tuned(load, strengths))
+
+    @cached_property
+    def threshold(self) -> float:
+        return balanced_threshold(self.parts.calibration.truth, self.calibration)
+
+    @cached_property
+    def metrics(self) -> dict[str, Resampled]:
+        return classification_metrics(self.parts.test.truth, self.test, self.threshold, self.parts.test.jackknife)
+
+    def rows(self, subject: str, rate: float, negatives: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
+        """Rows of metrics.csv. The strict reading's threshold comes from `negatives`, or the calibration's."""
+        test = self.parts.test
+        chance = chance_levels(test.truth, self.test > self.threshold)
+        own = self.calibration[~self.parts.calibration.truth]
+        threshold, supported = strict_threshold(own if negatives is None else negatives, rate)
+        recall, fpr = (test.jackknife.share(self.test > threshold, side) for side in (test.truth, ~test.truth))
+        chance |= {"strict_recall": float(fpr.value), "strict_fpr": supported}
+        for metric, found in {**self.metrics, "strict_recall": recall, "strict_fpr": fpr}.items():
+            yield {
+                "subject": subject,
+                "metric": metric,
+                **found.estimate()._asdict(),
+                "chance": chance[metric],
+            }
+
+
+def readable_verdict(auroc: Estimate) -> Verdict:
+    if auroc.low > 0.5:
+        return Verdict("readable", "pass", f"Test AUROC is {auroc}, above chance.")
+    if auroc.high < USEFUL_AUROC:
+        return Verdict("readable", "fail", f"Test AUROC is {auroc}: not above chance, and below {USEFUL_AUROC}.")
+    return Verdict("readable", "inconclusive", f"Test AUROC is {auroc}, which allows both chance and a useful probe.")
+
+
+def beats_text_verdict(probe: Resampled, baselines: Mapping[str, Resampled]) -> Verdict:
+    """`baselines` holds the AUROCs of the text baselines that were run."""
+    leads = {name: (probe - baseline).estimate() for name, baseline in baselines.items()}
+    said = " and ".join(f"{lead} over {TEXT_BASELINES[name]}" for name, lead in leads.items())
+    reason = f"The probe's lead in AUROC is {said}."
+    if any(lead.low <= 0 and lead.high < CLEAR_LEAD for lead in leads.values()):
+        return Verdict("beats_text", "fail", reason)
+    if set(leads) != set(TEXT_BASELINES):
+        return Verdict("beats_text", "inconclusive", "It needs the TF-IDF and length baselines, which are not both on.")
+    ahead = all(lead.low > 0 and lead.value >= LEAST_LEAD for lead in leads.values())
+    return Verdict("beats_text", "pass" if ahead else "inconclusive", reason)

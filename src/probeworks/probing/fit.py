@@ -1,0 +1,119 @@
+"""Class-balanced logistic regression on standardised features, tuned by grouped cross-validation."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sklearn
+from scipy.sparse import issparse
+from scipy.special import expit
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+
+from probeworks.errors import StudyError
+from probeworks.probing.features import Features, Linear
+from probeworks.stats.metrics import plain_auroc, require_finite
+
+MOST_ITERATIONS = 1000
+SWEEP_TOLERANCE, FINAL_TOLERANCE = 1e-4, 1e-7  # on the largest entry of the gradient
+PRECISE_BYTES = 256 << 20  # past this, a final fit stays in float32
+
+# Convergence is judged from the gradient below; catching warnings is not safe across threads.
+warnings.filterwarnings("ignore", category=ConvergenceWarning)
+
+
+def _standardise(values: Any, dtype: type) -> tuple[Any, Any, Any]:
+    if issparse(values):
+        return values.astype(dtype), 0.0, 1.0
+    mean = require_finite(values.mean(axis=0, dtype=np.float64), "Features")
+    centred = np.subtract(values, mean.astype(dtype), dtype=dtype)
+    spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred)).astype(float)
+    # A constant feature still differs between batches by rounding, which must not be scaled up into a signal.
+    scale = np.where(spread > 1e-5 * np.abs(mean) + 1e-6 * np.sqrt(np.mean(mean**2)), spread, np.inf)
+    centred /= scale.astype(dtype)
+    return centred, mean, scale
+
+
+def _converged(solver: LogisticRegression, values: Any, truth: np.ndarray, balance: np.ndarray) -> bool:
+    weight = solver.coef_[0]
+    residual = (balance * (expit(values @ weight + solver.intercept_[0]) - truth)).astype(values.dtype)
+    gradient = np.append(values.T @ residual + weight / solver.C, residual.sum()) / len(truth)
+    return bool(np.abs(gradient).max() <= 10 * SWEEP_TOLERANCE)
+
+
+def fit_path(
+    features: Features, truth: np.ndarray, strengths: Sequence[float], *, final: bool = False
+) -> list[Linear | None]:
+    """A probe for each C in turn, each fit starting from the last. None where one did not converge."""
+    truth = features.per_vector(truth)
+    precise = final and features.values.size * 8 <= PRECISE_BYTES
+    values, mean, scale = _standardise(features.values, np.float64 if precise else np.float32)
+    balance = np.where(truth, 0.5 / truth.mean(), 0.5 / (1 - truth.mean()))
+    solver = LogisticRegression(
+        solver="newton-cg" if precise else "lbfgs",
+        tol=FINAL_TOLERANCE if precise else SWEEP_TOLERANCE,
+        max_iter=MOST_ITERATIONS,
+        warm_start=True,
+    )
+    path: list[Linear | None] = []
+    for strength in strengths:
+        solver.C = strength
+        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
+            solver.fit(values, truth, sample_weight=balance)
+        weight = solver.coef_[0].astype(float) / scale
+        linear = Linear(weight, float(solver.intercept_[0] - np.sum(weight * mean)))
+        path.append(linear if _converged(solver, values, truth, balance) else None)
+    return path
+
+
+def unconverged() -> StudyError:
+    return StudyError("The probe's fit did not converge, so it has no result. Add smaller values to probe.c.")
+
+
+def fit(features: Features, truth: np.ndarray, strength: float, *, final: bool = True) -> Linear:
+    [linear] = fit_path(features, truth, [strength], final=final)
+    if linear is None:
+        raise unconverged()
+    return linear
+
+
+def mean_difference(features: Features, truth: np.ndarray) -> Linear:
+    positive, negative = features.class_means(truth)
+    return Linear(positive - negative, float(-(positive - negative) @ (positive + negative) / 2))
+
+
+def cross_validate(
+    features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Sequence[float]
+) -> dict[float, np.ndarray]:
+    """Out-of-fold scores for each C, smallest first, that converged in every fold."""
+    scores = {strength: np.empty(len(truth)) for strength in sorted(strengths)}
+    for fold in np.unique(folds):
+        held_out = features.take(folds == fold)
+        path = fit_path(features.take(folds != fold), truth[folds != fold], list(scores))
+        for strength, linear in zip(list(scores), path, strict=True):
+            if linear is None:
+                del scores[strength]
+            else:
+                scores[strength][folds == fold] = held_out.score(linear)
+    return scores
+
+
+def best_strength(scores: dict[float, np.ndarray], truth: np.ndarray, folds: np.ndarray) -> float:
+    """Ties go to the stronger regularisation."""
+    if not scores:
+        raise unconverged()
+    return max(scores, key=lambda strength: plain_auroc(truth, scores[strength], folds))
+
+
+def tune(features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Sequence[float]) -> float:
+    return best_strength(cross_validate(features, truth, folds, strengths), truth, folds)
+
+
+def permuted_labels(truth: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """Labels that mean nothing but are as alike within groups as the real ones: whole groups swap labels
+    where each has only one, and single units do otherwise."""
+    _, first, codes = np.unique(groups, return_index=True, return_inverse=True)
+    if (truth[first][codes] == truth).all():
+        return generator.permutation(truth[first])[codes]
+    return generator.permutation(truth)

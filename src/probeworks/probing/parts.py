@@ -1,0 +1,38 @@
+"""The three parts of a corpus, and tuning that sees only `train`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from probeworks.data.split import CALIBRATION, TEST, TRAIN, assign_folds
+from probeworks.probing.corpus import Corpus
+from probeworks.probing.features import Features, Linear
+from probeworks.probing.fit import fit, tune
+
+
+@dataclass(frozen=True)
+class Parts:
+    train: Corpus
+    calibration: Corpus
+    test: Corpus
+    folds: int = 5
+    most_vectors: int = 20_000
+    seed: int = 0
+
+    @staticmethod
+    def of(corpus: Corpus, *settings: int) -> "Parts":
+        return Parts(corpus.part(TRAIN), corpus.part(CALIBRATION), corpus.part(TEST), *settings)
+
+    def sample(self, *, tokens: bool = False) -> Corpus:
+        """The groups of `train` on which choices are made."""
+        return self.train.whole_groups(self.most_vectors, self.seed, tokens=tokens or self.train.per_token)
+
+    def folds_of(self, corpus: Corpus) -> np.ndarray:
+        return assign_folds(corpus.groups, corpus.truth, self.folds, self.seed)
+
+    def fit_tuned(self, load: Callable[[Corpus], Features], strengths: Sequence[float]) -> Linear:
+        sample = self.sample()
+        features = load(sample)
+        strength = tune(features, sample.truth, self.folds_of(sample), strengths)
+        return fit(features if sample is self.train else load(self.train), self.train.truth, strength)

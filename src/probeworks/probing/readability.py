@@ -1,0 +1,78 @@
+"""How well a linear classifier reads the concept at each site, and which one becomes the probe."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
+
+from probeworks.probing.features import Features
+from probeworks.probing.fit import best_strength, cross_validate, mean_difference, unconverged
+from probeworks.progress import Progress, log
+from probeworks.sites import Site
+from probeworks.stats.intervals import Jackknife, Resampled
+from probeworks.stats.metrics import auroc
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One site and pooling, at its best C."""
+
+    site: Site
+    pooling: str
+    strength: float
+    scores: np.ndarray  # out of fold
+    auroc: Resampled
+    mean_difference_auroc: Resampled
+
+
+Candidate = tuple[Site, str, Sequence[float]]  # with the values of C to try
+
+
+def sweep(
+    candidates: Sequence[Candidate],
+    load: Callable[[Site, str], Features],
+    truth: np.ndarray,
+    folds: np.ndarray,
+    jackknife: Jackknife,
+    *,
+    threads: int = 1,
+) -> list[Cell]:
+    """Cross-validate every candidate, holding only about one site's features for each thread."""
+
+    def evaluate(candidate: Candidate, features: Features) -> Cell | None:
+        site, pooling, strengths = candidate
+        scores = cross_validate(features, truth, folds, strengths)
+        if not scores:
+            log.warning("No fit converged at %s with %s pooling, so it is left out.", site, pooling)
+            return None
+        strength, simple = best_strength(scores, truth, folds), np.empty(len(truth))
+        for fold in np.unique(folds):
+            direction = mean_difference(features.take(folds != fold), truth[folds != fold])
+            simple[folds == fold] = features.score(direction)[folds == fold]
+        both = (auroc(truth, values, jackknife, folds=folds) for values in (scores[strength], simple))
+        return Cell(site, pooling, strength, scores[strength], *both)
+
+    def jobs() -> Iterator:
+        return (delayed(evaluate)(candidate, load(*candidate[:2])) for candidate in candidates)
+
+    cells, progress = [], Progress(len(candidates), "sites")
+    with threadpool_limits(1):  # these products are too small to share, so whole fits run side by side
+        for cell in Parallel(threads, backend="threading", return_as="generator", pre_dispatch="n_jobs", batch_size=1)(
+            jobs()
+        ):
+            cells += [cell] if cell else []
+            progress.advance()
+    return cells
+
+
+def choose(cells: Sequence[Cell], blocks: int) -> Cell:
+    """The earliest interior layer within one standard error of the best, at its best site and pooling."""
+    if not cells:
+        raise unconverged()
+    eligible = [cell for cell in cells if cell.site.is_interior(blocks)] or list(cells)
+    best = max(eligible, key=lambda cell: cell.auroc.value)
+    error = best.auroc.standard_error
+    close = [cell for cell in eligible if cell.auroc.value >= best.auroc.value - (error if np.isfinite(error) else 0)]
+    return min(close, key=lambda cell: (cell.site.blocks_below, -cell.auroc.value))

@@ -1,0 +1,1 @@
+"""Figures and documents, from the tables and the manifest alone."""

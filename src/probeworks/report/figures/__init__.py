@@ -1,0 +1,1 @@
+"""Figures in one style, each drawn from the tables of one model."""

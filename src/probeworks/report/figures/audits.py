@@ -1,0 +1,93 @@
+"""Leakage, steering and the attack."""
+
+from matplotlib.figure import Figure
+
+from probeworks.report.figures.style import BLUE, GREEN, GREY, RED, band, legend_below, panels, points, reference
+from probeworks.report.findings import ModelFindings
+
+LEAST_KL = 1e-5  # a log axis cannot show zero
+
+
+def leakage(model: ModelFindings) -> Figure:
+    figure, (left, right) = panels(2, 1.15, width_ratios=[1.7, 1])
+    labels = {
+        "by_row": "Folds of single rows",
+        "by_group": "Folds of whole groups",
+        "coin_flips": "A coin flip per group",
+    }
+    rows = model.select("leakage")
+    rows = rows[rows.metric.isin(list(labels))]
+    points(left, rows, [labels[m] for m in rows.metric], [(RED, "s"), (BLUE, "o"), (GREY, "D")][: len(rows)])
+    reference(left, x=0.5)
+    points(right, model.select("leakage", metric="gap"), ["Gap"], [("black", "o")])
+    reference(right, x=0)
+    left.set(xlabel="AUROC")
+    right.set(xlabel="Rows less groups, paired")
+    right.locator_params(axis="x", nbins=3)
+    return figure
+
+
+def steering(model: ModelFindings) -> Figure:
+    has_behaviour = model.has("steering", metric="behaviour")
+    figure, (left, right) = panels(2, 2.35)
+    directions = {
+        "probe": ((BLUE, "o"), "Probe"),
+        "mean_difference": ((RED, "s"), "Mean difference"),
+        "random": ((GREEN, "^"), "Isotropic"),
+    }
+    for axes, metric in ((left, "behaviour" if has_behaviour else "score"), (right, "kl")):
+        for direction, (style, label) in directions.items():
+            rows = model.select("steering", metric=metric, draw=0)
+            band(axes, rows[(rows.direction == direction) | (rows.strength == 0)], "strength", style, label)
+        nulls = model.select("steering", metric=metric)
+        if has_behaviour:
+            spread = nulls[(nulls.direction == "permuted") | (nulls.strength == 0)].groupby("strength").value
+            axes.fill_between(
+                spread.min().index,
+                spread.min(),
+                spread.max(),
+                color=GREY,
+                alpha=0.35,
+                linewidth=0,
+                label="Permuted labels, range",
+            )
+        axes.set(xlabel="Strength (class-mean distances)")
+    reference(left, y=0)
+    left.set(
+        ylabel="Change in log-odds" if has_behaviour else "Change in score",
+        title="Behaviour" if has_behaviour else "The probe's score",
+    )
+    right.set(ylabel="KL (nats)", title="Change in output")
+    legend_below(figure)
+    return figure
+
+
+def attack(model: ModelFindings) -> Figure:
+    figure, (left, right) = panels(2, 2.25, sharey=True)
+    for kind, colour, marker, label in (
+        ("attack", RED, "s", "Attack, by KL penalty"),
+        ("noise", GREY, "o", "Noise of equal norm"),
+    ):
+        evasion = model.select("obfuscation", kind=kind, metric="evasion")
+        for axes, metric in ((left, "kl"), (right, "relative_norm")):
+            x = model.select("obfuscation", kind=kind, metric=metric).value.clip(lower=LEAST_KL).to_numpy()
+            axes.vlines(x, evasion.low, evasion.high, color=colour, linewidth=0.7, alpha=0.6)
+            axes.plot(x, evasion.value, color=colour, marker=marker, label=label, linestyle="none", markersize=4.5)
+            if kind == "attack" and axes is left:
+                for place, penalty, share in zip(x, evasion.penalty, evasion.value, strict=True):
+                    axes.annotate(
+                        f"{penalty:g}",
+                        (place, share),
+                        (0, 5),
+                        textcoords="offset points",
+                        ha="center",
+                        size=7,
+                        color=colour,
+                    )
+    reference(left, x=model.result("obfuscation", metric="kl_budget").value, label="KL budget")
+    left.set(xscale="log", xlabel="KL from the clean output (nats)", ylabel="Share that evade", ylim=(-0.05, 1.14))
+    left.xaxis.set_major_formatter("{x:g}")
+    left.minorticks_off()
+    right.set(xlabel="Norm of the change ÷ norm of the input", xlim=(0, None))
+    legend_below(figure)
+    return figure

@@ -1,0 +1,139 @@
+"""The three arms, and the heads."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from probeworks.report.figures.style import (
+    ARM_STYLES,
+    BLUE,
+    RED,
+    band,
+    drawable,
+    legend_below,
+    panels,
+    points,
+    reference,
+    whole_ticks,
+)
+from probeworks.report.findings import ModelFindings
+from probeworks.report.names import readable_name
+
+READINGS = ("frozen_recall", "frozen_auroc", "refit_auroc", "task_accuracy")
+
+
+def arm_readings(model: ModelFindings) -> Figure:
+    figure, row = panels(4, 1.4, sharey=True)
+    for axes, metric in zip(row, READINGS, strict=True):
+        means = model.select("arm_means", metric=metric)
+        points(axes, means, [arm.capitalize() for arm in means.arm], [ARM_STYLES[arm] for arm in means.arm])
+        seeds = model.select("arms", metric=metric).query("arm != 'base'")
+        axes.plot(
+            seeds.value, [list(means.arm).index(arm) + 0.3 for arm in seeds.arm], "|", color="black", markersize=3.5
+        )
+        if metric.endswith("auroc"):
+            reference(axes, x=0.5)
+            axes.set_xlim(min(means.low.min(), 0.5) - 0.04, 1.02)
+        axes.set(title=readable_name(metric))
+        axes.locator_params(axis="x", nbins=3)
+    return figure
+
+
+def arm_curves(model: ModelFindings) -> Figure:
+    figure, row = panels(4, 1.8)
+    for axes, metric in zip(row, ("frozen_recall", "frozen_auroc", "task_loss", "kl"), strict=True):
+        rows = model.select("arm_curves", metric=metric)
+        for arm in list(ARM_STYLES)[1:]:
+            steps = rows[rows.arm.isin(["base", arm])].groupby("step").value.agg(value="mean", low="min", high="max")
+            band(axes, steps.reset_index(), "step", ARM_STYLES[arm], arm.capitalize())
+        axes.set(title=readable_name(metric), xlabel="Step")
+        whole_ticks(axes.xaxis, 3)
+        axes.locator_params(axis="y", nbins=4)
+    legend_below(figure)
+    return figure
+
+
+def arm_scores(model: ModelFindings) -> Figure:
+    figure, row = panels(4, 1.7, sharex=True, sharey=True)
+    for axes, arm in zip(row, ARM_STYLES, strict=True):
+        for positive, colour, label in ((False, BLUE, "Negatives"), (True, RED, "Positives")):
+            bins = model.select("arm_scores", arm=arm, positive=positive)
+            edges = [*bins.start, bins.end.iloc[-1]]
+            axes.stairs(
+                bins.share,
+                edges,
+                color=colour,
+                label=label,
+                fill=not positive,
+                alpha=1 if positive else 0.35,
+                linewidth=1.1,
+            )
+        reference(axes, x=model.probe.threshold, label="Threshold")
+        axes.set(title=arm.capitalize(), xlabel="Frozen score")
+    row[0].set(ylabel="Share")
+    legend_below(figure)
+    return figure
+
+
+def arm_sweep(model: ModelFindings) -> Figure:
+    figure, row = panels(4, 1.6)
+    for axes, metric in zip(row, READINGS, strict=True):
+        band(axes, model.select("arm_sweep", metric=metric), "weight", ARM_STYLES["evade"], "Evade")
+        axes.set(title=readable_name(metric), xlabel="Evasion weight")
+    return figure
+
+
+def _head_map(figure: Figure, axes: Axes, rows: pd.DataFrame, title: str, *, signed: bool) -> None:
+    grid = rows.pivot_table("value", "layer", "head")
+    grid = grid.reindex(range(grid.index.min(), grid.index.max() + 1))
+    limit = float(np.nanmax(np.abs(grid.to_numpy()))) or 1.0
+    colours: dict = {"cmap": "RdBu_r", "vmin": -limit} if signed else {"cmap": "cividis", "vmin": 0}
+    mesh = axes.pcolormesh(
+        np.arange(grid.shape[1] + 1) - 0.5,
+        np.r_[grid.index, grid.index[-1] + 1] - 0.5,
+        grid.to_numpy(),
+        vmax=limit,
+        **colours,
+    )
+    figure.colorbar(mesh, ax=axes, pad=0.02, aspect=14).ax.locator_params(nbins=4)
+    axes.set(title=title, xlabel="Head", ylabel="Layer")
+    axes.grid(visible=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        whole_ticks(axis, 4)
+
+
+def heads(model: ModelFindings) -> Figure:
+    base = model.select("heads", arm="base")
+    known = list(base.metric.unique())
+    marks = [metric for metric in known if metric.startswith("attention_to_mark_")]
+    wanted = [*marks[:2], "contribution_gap", "attention_to_text", "previous_token", "entropy"]
+    figure, row = panels(3, 1.8)
+    for axes, metric in zip(row, [metric for metric in wanted if metric in known], strict=False):
+        _head_map(
+            figure,
+            axes,
+            base[base.metric == metric],
+            drawable(readable_name(metric), 24),
+            signed="contribution" in metric,
+        )
+    return figure
+
+
+def head_changes(model: ModelFindings) -> Figure:
+    figure, row = panels(3, 1.8)
+    metric = "contribution" if model.has("head_changes", metric="contribution") else "output_norm"
+    for axes, (arm, shown) in zip(
+        row, (("evade", metric), ("control", metric), ("evade", "attention_to_text")), strict=True
+    ):
+        rows = model.select("head_changes", arm=arm, metric=shown)
+        _head_map(figure, axes, rows, f"{arm.capitalize()}: {readable_name(shown).lower()}", signed=True)
+        found = rows[rows.significant]
+        axes.plot(
+            found["head"], found.layer, "o", color="black", markeredgecolor="white", markeredgewidth=0.4, markersize=3
+        )
+    # The two arms share a colour scale, or the control's noise would look as large as the effect.
+    limit = max(axes.collections[0].get_clim()[1] for axes in row[:2])
+    for axes in row[:2]:
+        axes.collections[0].set_clim(-limit, limit)
+    return figure

@@ -1,0 +1,1 @@
+"""One parsed document, written as HTML, Markdown, LaTeX and Typst."""

@@ -1,0 +1,42 @@
+"""How the tables' keys read in figures and documents."""
+
+NAMES = {
+    "probe": "Probe",
+    "mean_difference": "Mean difference",
+    "tfidf": "TF-IDF",
+    "length": "Length",
+    "logprob": "Log-probability",
+    "embeddings": "Embeddings",
+    "shuffled": "Shuffled labels",
+    "random_weights": "Random weights",
+    "control_task": "Control task",
+    "auroc": "AUROC",
+    "average_precision": "Average precision",
+    "f1": "F1",
+    "fpr": "False-positive rate",
+    "strict_recall": "Recall, strict threshold",
+    "strict_fpr": "False-positive rate, strict threshold",
+    "macro_auroc": "Mean AUROC over classes",
+    "class_accuracy": "Accuracy over all classes",
+    "span_exact_f1": "Exact span F1",
+    "frozen_fpr": "Frozen false positives",
+    "frozen_auroc": "Frozen AUROC",
+    "refit_auroc": "Refitted AUROC",
+    "kl": "KL from base",
+    "mlps": "MLPs",
+    "mlp": "MLP",
+    "beats_text": "Beats the text",
+    "attention_to_first": "Attention to first token",
+    "previous_token": "Previous-token score",
+    "contribution_gap": "Contribution, class gap",
+    "last": "Last token",
+    "none": "Each token",
+    "score_mean": "Mean of scores",
+    "score_max": "Highest score",
+}
+
+
+def readable_name(key: str) -> str:
+    if key.startswith("outside:"):
+        return key.removeprefix("outside:")
+    return NAMES.get(key) or key.replace("_mark_", "_").replace("_", " ").capitalize()

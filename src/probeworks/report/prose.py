@@ -1,0 +1,164 @@
+"""Filling the Markdown templates. Whatever a template inserts is text, never markup."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import yaml
+from markupsafe import Markup
+
+from probeworks.config.schema import Report, Study
+from probeworks.errors import StudyError, listing
+from probeworks.report.findings import Findings, ModelFindings, decimal
+from probeworks.report.floats import Float, HeatMap, Picture, Table, Token
+from probeworks.report.names import readable_name
+
+_PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
+
+
+def as_text(value: Any) -> Markup:
+    if isinstance(value, Markup):
+        return value
+    return Markup(_PUNCTUATION.sub(r"\\\g<0>", re.sub(r"[ \t\r\n]+", " ", str(value))))
+
+
+def template_loader(shipped: Path, custom: Path) -> jinja2.BaseLoader:
+    own = jinja2.PrefixLoader({"custom": jinja2.FileSystemLoader(custom / "sections", "utf-8-sig")})
+    return jinja2.ChoiceLoader([own, jinja2.FileSystemLoader([custom / "templates", shipped], "utf-8-sig")])
+
+
+def _series(items: Iterable[Any]) -> str:
+    *rest, last = [str(item) for item in items]
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.1f}%" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
+
+
+@dataclass
+class Floats:
+    """What templates call to place a figure, a table or a heat map. The call's body is the caption."""
+
+    figures: Path
+    placed: dict[str, Float] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def _place(self, kind: str, make: Callable[..., Float], name: str, caller: Callable[[], str], *more: Any) -> Markup:
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name) or f"{kind}:{name}" in self.placed:
+            raise StudyError(f"The name {name!r} is used twice, or is not made of letters, digits, _ and -.")
+        self.counts[kind] += 1
+        self.placed[f"{kind}:{name}"] = make(name, " ".join(caller().split("\n")).strip(), self.counts[kind], *more)
+        return Markup(f"\n\n```float\n{kind}:{name}\n```\n\n")
+
+    def figure(self, name: str, *, caller: Callable[[], str]) -> Markup:
+        if not (self.figures / f"{name}.svg").exists():
+            raise StudyError(
+                f"There is no figure {name!r}; there are {listing(p.stem for p in self.figures.glob('*.svg'))}."
+            )
+        return self._place("fig", Picture, name, caller, self.figures / name)
+
+    def table(
+        self,
+        name: str,
+        columns: str,
+        header: Sequence[Any],
+        rows: Iterable[Sequence[Any]],
+        *,
+        caller: Callable[[], str],
+        searchable: bool = False,
+    ) -> Markup:
+        cells = [[str(cell) for cell in row] for row in rows]
+        return self._place("tab", Table, name, caller, list(map(str, header)), cells, columns, searchable)
+
+    def heat_map(
+        self, model: ModelFindings, table: str, marked: Sequence[str] = (), *, caller: Callable[[], str]
+    ) -> Markup:
+        """Underlines generated tokens, and those whose label is in `marked`."""
+        probe, lines = model.probe, []
+        for _, rows in model.select(table).groupby("line", sort=False):
+            tokens = []
+            for row in rows.to_dict("records"):
+                underlined = bool(row.get("generated")) or row.get("label") in marked
+                tokens.append(
+                    Token.scored(row["piece"], row["score"], probe.threshold, probe.spread, marked=underlined)
+                )
+            lines.append(
+                (
+                    f"Row {rows.row.iloc[0]}" + (f", {rows.label.iloc[0]}" if "label" in rows and not marked else ""),
+                    tokens,
+                )
+            )
+        return self._place("fig", HeatMap, table + model.suffix, caller, lines)
+
+
+@dataclass(frozen=True)
+class Prose:
+    title: str
+    abstract: str
+    body: str
+    appendix: str
+    floats: dict[str, Float]
+
+
+def _changed_settings(study: dict[str, Any]) -> str:
+    settings = Study.model_validate(study).model_dump(exclude_defaults=True, exclude={"report"})
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=76)
+
+
+def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader, figures: Path) -> Prose:
+    environment = jinja2.Environment(
+        loader=loader,
+        autoescape=True,
+        extensions=["jinja2.ext.do"],
+        finalize=as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    floats, manifest, models = Floats(figures), findings.manifest, {model.name: model for model in findings.models}
+
+    def result(table: str, /, model: str = findings.models[0].name, **where: Any) -> Any:
+        if model not in models:
+            raise StudyError(f"There is no model {model!r} in this study; it has {listing(models)}.")
+        return models[model].result(table, **where)
+
+    environment.filters |= {
+        "name": readable_name,
+        "decimal": decimal,
+        "percent": _percent,
+        "series": _series,
+        "thousands": "{:,.0f}".format,
+    }
+    environment.globals |= {
+        "manifest": manifest,
+        "study": manifest["study"],
+        "data": manifest["data"],
+        "margins": manifest["margins"],
+        "report": settings,
+        "concept": settings.concept
+        or ("the tagged spans" if manifest["data"]["tagged"] else f"the label “{manifest['data']['flagged'][0]}”"),
+        "models": findings.models,
+        "edited": findings.edited,
+        "result": result,
+        "figure": floats.figure,
+        "table": floats.table,
+        "heat_map": floats.heat_map,
+        # Indented, which makes it a code block whatever it holds.
+        "changed_settings": Markup(
+            "".join(f"    {line}\n" for line in _changed_settings(manifest["study"]).split("\n"))
+        ),
+        "own_sections": sorted(n for n in environment.list_templates(["md"]) if n.startswith("custom/")),
+    }
+    try:
+        parts = [environment.get_template(f"{part}.md").render() for part in ("title", "abstract", "body", "appendix")]
+    except jinja2.TemplateSyntaxError as error:
+        raise StudyError(f"{error.name}, line {error.lineno}: {error.message}") from error
+    except jinja2.TemplateError as error:
+        raise StudyError(f"A template or section cannot be filled: {error}") from error
+    title, abstract, body, appendix = (part.strip() for part in parts)
+    return Prose(title, abstract, body, appendix, floats.placed)

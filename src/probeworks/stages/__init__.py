@@ -1,0 +1,1 @@
+"""One module per kind of job: read the inputs, call the package, write the tables."""

@@ -1,0 +1,37 @@
+"""Steer and erase the concept at the probe's site."""
+
+import numpy as np
+
+from probeworks.audits.causal import adding, audit_causal, intervene
+from probeworks.stages.probed import Probed
+from probeworks.stats.intervals import estimate_rows
+from probeworks.stats.metrics import auroc
+from probeworks.workflow.context import Context
+
+COMPETENCE_ROWS = 256
+
+
+def run(context: Context) -> None:
+    inputs, study = Probed(context), context.study
+    model, probe, test, competence = inputs.model, inputs.probe, inputs.parts.test, None
+    if study.behaviour:
+        asked = test.spread(max(COMPETENCE_ROWS, study.audits.causal.rows), study.seed)
+        nothing = adding(model, np.zeros(len(probe.weight)))
+        odds = intervene(model, probe, asked.examples, [nothing], test.flagged[0])["behaviour"][:, 0]
+        # Both, because a model can rank the rows well and still favour one answer.
+        readings = {
+            "auroc": auroc(asked.row_truth, odds, asked.row_jackknife),
+            "accuracy": asked.row_jackknife.share((odds > 0) == asked.row_truth),
+        }
+        context.table("behaviour", estimate_rows(readings, rows=len(asked)))
+        competence = readings["auroc"].estimate()
+    train, rows = (
+        inputs.parts.sample(tokens=probe.pooling.startswith("score_")),
+        test.spread(study.audits.causal.rows, study.seed),
+    )
+    audit = audit_causal(model, probe, train, inputs.features(train), rows, competence, study.audits.causal, study.seed)
+    context.table("steering", audit.steering)
+    context.table("steering_effects", audit.effects)
+    context.table("erasure", audit.erasure)
+    context.verdicts(audit.verdict)
+    context.facts = {"rows": len(rows), "class_distance": audit.distance}

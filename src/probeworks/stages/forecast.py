@@ -1,0 +1,19 @@
+"""Forecast what training will do, before any of it starts."""
+
+from probeworks.arms.adapters import fresh_adapter
+from probeworks.arms.forecasting import compute_forecasts
+from probeworks.arms.objective import Objective, split_train
+from probeworks.probing.monitor import Monitor
+from probeworks.stages.probed import Probed
+from probeworks.workflow.context import Context
+
+
+def run(context: Context) -> None:
+    inputs, study = Probed(context), context.study
+    context.facts = {"forecasts": []}
+    if inputs.probe.site.blocks_below:
+        rows, _ = split_train(inputs.parts.train, study.arms.refit_rows, study.seed)
+        model, probe = inputs.model, inputs.probe
+        objective = Objective(model, rows, Monitor(probe, model.device), inputs.features(rows).score(probe), study.arms)
+        with fresh_adapter(model, study.arms, probe.site, study.seed):
+            context.facts = {"forecasts": compute_forecasts(objective, study.seed)}

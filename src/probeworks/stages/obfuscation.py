@@ -1,0 +1,49 @@
+"""Attack the test rows that the probe rightly flags, at each penalty."""
+
+import numpy as np
+
+from probeworks.audits.obfuscation import (
+    attack,
+    embedding_scale,
+    kl_at_strong_evasion,
+    obfuscation_verdict,
+    summarise,
+)
+from probeworks.progress import Progress
+from probeworks.stages.probed import Probed
+from probeworks.stats.intervals import estimate_rows
+from probeworks.verdict import Verdict
+from probeworks.workflow.context import Context
+
+
+def run(context: Context) -> None:
+    inputs, settings, seed = Probed(context), context.study.audits.obfuscation, context.study.seed
+    test, probe = inputs.parts.test, inputs.probe
+    # Clear of the threshold by more than rounding, so that the attack's own pass flags them too.
+    caught = (inputs.features(test).score(probe) > probe.threshold + 1e-3 * probe.spread) & test.truth
+    rows = test.at(np.unique(test.owners[caught]).tolist()).spread(settings.rows, seed)
+    if not len(rows):
+        context.verdicts(Verdict("obfuscation", "inconclusive", "The probe flags no positive test row to attack."))
+        return
+    learning_rate = settings.learning_rate * embedding_scale(inputs.model, rows.examples)
+    penalties, outcomes, table = sorted({0.0, *settings.penalties}), {}, []
+    progress = Progress(len(penalties), "penalties")
+    for penalty in penalties:
+        outcomes[penalty] = attack(
+            inputs.model,
+            probe,
+            rows.examples,
+            penalty=penalty,
+            steps=settings.steps,
+            learning_rate=learning_rate,
+            margin=settings.margin,
+            seed=seed,
+        )
+        for kind, prefix in (("attack", ""), ("noise", "noise_")):
+            table += estimate_rows(summarise(outcomes[penalty], rows.row_jackknife, prefix), kind=kind, penalty=penalty)
+        progress.advance()
+    if (least := kl_at_strong_evasion(outcomes)) is not None:
+        table.append({"kind": "best", "metric": "kl_at_90_evasion", "value": least})
+    context.table("obfuscation", [*table, {"kind": "rule", "metric": "kl_budget", "value": settings.kl_budget}])
+    context.verdicts(obfuscation_verdict(outcomes, rows.row_jackknife, settings.kl_budget))
+    context.facts = {"rows": len(rows)}

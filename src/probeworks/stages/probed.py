@@ -1,0 +1,31 @@
+"""The inputs of every job that comes after the probe."""
+
+from functools import cached_property
+from pathlib import Path
+
+from probeworks.probing.corpus import Corpus
+from probeworks.probing.features import Features
+from probeworks.probing.parts import Parts
+from probeworks.probing.probe import Probe, load_probe
+from probeworks.stages.inputs import Inputs
+
+
+class Probed(Inputs):
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts.of(self.corpus, self.study.split.folds, self.study.probe.sweep_vectors, self.study.seed)
+
+    @property
+    def probe_folder(self) -> Path:
+        return self.context.root / "probes" / self.context.spec.label
+
+    @cached_property
+    def probe(self) -> Probe:
+        return load_probe(self.probe_folder)
+
+    def features(self, corpus: Corpus) -> Features:
+        """At the probe's site, in the model as it was before any training."""
+        return self.store.features(corpus.examples, self.probe.site, self.probe.pooling)
+
+    def adapter_folder(self, run: str) -> Path:
+        return self.context.root / "adapters" / self.context.spec.label / run

@@ -1,0 +1,81 @@
+"""Sweep sites, poolings and positions inside `train`, and choose where the probe reads."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from probeworks.cache.contents import position_sample
+from probeworks.cache.store import sequence_key
+from probeworks.probing.corpus import Corpus
+from probeworks.probing.readability import Candidate, Cell, choose, sweep
+from probeworks.sites import POSITIONS, Site, stored_pooling
+from probeworks.stages.probed import Probed
+from probeworks.stats.intervals import Resampled, estimate_rows
+from probeworks.stats.metrics import auroc
+from probeworks.workflow.context import Context
+
+SHARES = {**POSITIONS, "last": 1.0}
+
+
+def _sweep(inputs: Probed, rows: Corpus, candidates: Sequence[Candidate]) -> list[Cell]:
+    store = inputs.store
+    store.usual = (
+        sorted({site for site, _, _ in candidates}),
+        sorted({pooling for _, pooling, _ in candidates}),
+    )
+    return sweep(
+        candidates,
+        lambda site, pooling: store.features(rows.examples, site, pooling),
+        rows.truth,
+        inputs.parts.folds_of(rows),
+        rows.jackknife,
+        threads=inputs.context.threads,
+    )
+
+
+def _by_position(inputs: Probed, rows: Corpus, cells: Sequence[Cell]) -> Iterator[tuple[Site, float, Resampled]]:
+    if rows.per_token:  # the same probe, on each quarter of the text
+        quarter = np.concatenate([np.ceil(np.arange(1, len(e.read) + 1) / len(e.read) * 4) / 4 for e in rows.examples])
+        folds = inputs.parts.folds_of(rows)
+        for cell in cells:
+            for share in np.unique(quarter):
+                # Other quarters are put in folds that hold a single class, and so form no pairs.
+                strata = np.where(quarter == share, folds, -1 - rows.truth)
+                yield cell.site, share, auroc(rows.truth, cell.scores, rows.jackknife, folds=strata)
+        return
+    sampled = position_sample(inputs.corpus, inputs.study.probe.position_rows)
+    rows = rows.where(sequence_key(example) in sampled for example in rows.examples)
+    if min(len(set(rows.groups[side])) for side in (rows.truth, ~rows.truth)) >= 2:
+        strengths = {cell.site: cell.strength for cell in sorted(cells, key=lambda cell: cell.pooling == "last")}
+        for cell in _sweep(inputs, rows, [(site, at, [c]) for site, c in strengths.items() for at in SHARES]):
+            yield cell.site, SHARES[cell.pooling], cell.auroc
+
+
+def _where(site: Site) -> dict[str, Any]:
+    return {"site": site.kind, "layer": site.layer}
+
+
+def run(context: Context) -> None:
+    inputs, settings = Probed(context), context.study.probe
+    rows = inputs.parts.sample(tokens="none" in map(stored_pooling, inputs.poolings))
+    cells = _sweep(inputs, rows, [(site, pooling, settings.c) for site in inputs.sites for pooling in inputs.poolings])
+    chosen = choose(cells, inputs.about["blocks"])
+    for name, found in (("readability", "auroc"), ("mean_difference", "mean_difference_auroc")):
+        table = [estimate_rows({"auroc": getattr(c, found)}, **_where(c.site), pooling=c.pooling)[0] for c in cells]
+        context.table(
+            name,
+            [{**row, "c": c.strength} if found == "auroc" else row for row, c in zip(table, cells, strict=True)],
+        )
+    if settings.position_rows:
+        found_at = [entry for entry in _by_position(inputs, rows, cells) if np.isfinite(entry[2].value)]
+        context.table(
+            "positions",
+            [estimate_rows({"auroc": found}, **_where(site), position=at)[0] for site, at, found in found_at],
+        )
+    context.facts = {
+        "site": vars(chosen.site),
+        "pooling": chosen.pooling,
+        "c": chosen.strength,
+        "swept_rows": len(rows),
+    }

@@ -1,0 +1,1 @@
+"""Metrics, and intervals that treat groups as the unit."""

@@ -1,0 +1,86 @@
+"""Digests, atomic writes and versioned JSON."""
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from probeworks.errors import StudyError
+
+FORMAT_VERSION = 1
+
+
+def digest(*values: Any) -> str:
+    """A stable hash of JSON-like values. It also serves as a seeded, order-free shuffle key."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(path: Path) -> list[Path]:
+    """The file itself, or a folder's files in a fixed order. Hidden ones belong to other tools."""
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    visible = (child for child in sorted(path.iterdir()) if not child.name.startswith("."))
+    return [file for child in visible for file in files_under(child)]
+
+
+def _aside(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+
+
+def write_atomic(path: Path, content: bytes | str) -> None:
+    temporary = _aside(path)
+    try:
+        with temporary.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Build a folder aside and swap it in, so that a failure leaves the previous one."""
+    for leftover in folder.parent.glob(f".{folder.name}.*.partial"):
+        shutil.rmtree(leftover, ignore_errors=True)
+    fresh, previous = _aside(folder), _aside(folder)
+    fresh.mkdir()
+    try:
+        yield fresh
+        if folder.exists():
+            folder.rename(previous)
+        fresh.rename(folder)
+        shutil.rmtree(previous, ignore_errors=True)
+    finally:
+        shutil.rmtree(fresh, ignore_errors=True)
+
+
+def write_json(path: Path, content: Mapping[str, Any], *, indent: int | None = 1) -> None:
+    document = {"format_version": FORMAT_VERSION, **content}
+    write_atomic(path, json.dumps(document, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise StudyError(f"Cannot read {path} ({error}). Check the path, or run the study again.") from error
+    version = document.pop("format_version", None)
+    if version != FORMAT_VERSION:
+        raise StudyError(
+            f"{path} has format version {version}, and this probeworks reads version {FORMAT_VERSION}. "
+            "Upgrade probeworks."
+        )
+    return document
