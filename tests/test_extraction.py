@@ -28,7 +28,10 @@ def plain_layers(network, ids):
     """[token, layer, width] from `output_hidden_states`, with the last layer taken before the final norm."""
     blocks = max((m for m in network.modules() if isinstance(m, torch.nn.ModuleList)), key=lambda m: len(str(m)))
     last = []
-    with blocks[-1].register_forward_hook(lambda m, a, out: last.append(out[0] if isinstance(out, tuple) else out)), torch.no_grad():
+    with (
+        blocks[-1].register_forward_hook(lambda m, a, out: last.append(out[0] if isinstance(out, tuple) else out)),
+        torch.no_grad(),
+    ):
         hidden = network(torch.tensor([ids]), output_hidden_states=True).hidden_states
     return torch.stack([*hidden[:-1], last[0]], dim=2)[0]
 
@@ -62,7 +65,10 @@ def test_answers_of_several_tokens_have_their_plain_likelihood(family, packed):
     model = probeworks.load_model(tiny.network(family), TOKENIZER)
     model.packs &= packed
     answers = ((7, 8, 9), (7, 11), (12,))
-    examples = [Example(ids := tuple(ids_of(t)), tuple(range(1, len(ids))), continuation=Continuation((5,), answers, 0)) for t in TEXTS[:5]]
+    examples = [
+        Example(ids := tuple(ids_of(t)), tuple(range(1, len(ids))), continuation=Continuation((5,), answers, 0))
+        for t in TEXTS[:5]
+    ]
 
     def work(batch):
         requests = Requests(batch)
@@ -80,7 +86,11 @@ def test_answers_of_several_tokens_have_their_plain_likelihood(family, packed):
 EAGER = probeworks.load_model(tiny.network("llama", attn_implementation="eager"))
 
 
-@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), min_size=1, max_size=9), st.sampled_from([0, 4, 7, 16]), st.booleans())
+@given(
+    st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7), min_size=1, max_size=9),
+    st.sampled_from([0, 4, 7, 16]),
+    st.booleans(),
+)
 def test_any_layout_equals_separate_rows_even_under_eager_attention(sequences, width, share):
     examples = [Example(tuple(ids), tuple(range(len(ids)))) for ids in sequences]
     seen = []
@@ -95,7 +105,9 @@ def test_any_layout_equals_separate_rows_even_under_eager_attention(sequences, w
 def test_a_shared_prefix_is_computed_once_and_nothing_past_the_deepest_layer_runs():
     model, calls = probeworks.load_model(tiny.network()), []
     for name in ("transformer.h.0", "transformer.h.1", "lm_head"):
-        model.network.get_submodule(name).register_forward_hook(lambda m, a, o, n=name: calls.append((n, a[0].shape[:2].numel())))
+        model.network.get_submodule(name).register_forward_hook(
+            lambda m, a, o, n=name: calls.append((n, a[0].shape[:2].numel()))
+        )
     probeworks.extract(model, [[*range(30), last] for last in range(20)], layers=[1])
     assert calls == [("transformer.h.0", 30 + 20)]
 
@@ -140,15 +152,24 @@ def test_a_half_precision_checkpoint_runs_in_float32_on_a_cpu(saved_as):
     assert worst_error(probeworks.extract(half, TEXTS), probeworks.extract(full, TEXTS)) < 0.1
 
 
-def test_the_fused_activation_equals_the_one_that_it_replaces(model_folder):
-    stock = transformers.AutoModelForCausalLM.from_pretrained(model_folder)
-    found = probeworks.extract(probeworks.load_model(model_folder), TEXTS[:1], pooling="none")[0]
-    assert worst_error(found, plain_layers(stock, ids_of(TEXTS[0]))[1:]) < 1e-5
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_the_fast_kernels_give_the_stock_values_and_gradients(family, monkeypatch):
+    monkeypatch.setattr("probeworks.model.kernels.has_wide_products", torch.backends.mkldnn.is_available)
+    stock = tiny.network(family)
+    fast, found = probeworks.load_model(tiny.save(stock, "saved")).network, []
+    for network in (stock, fast):
+        inputs = torch.randn(2, 9, 32, generator=torch.Generator().manual_seed(0)).requires_grad_()
+        logits = network(inputs_embeds=inputs).logits
+        found.append((logits.detach(), *torch.autograd.grad(logits.sin().sum(), inputs)))
+    assert ("forward" in vars(fast.lm_head)) == torch.backends.mkldnn.is_available()
+    assert max(map(worst_error, *found)) < 1e-4
 
 
 def test_dropout_is_off_and_a_peft_model_is_unwrapped():
     base = tiny.network("llama")
-    wrapped = peft.get_peft_model(copy.deepcopy(base), peft.LoraConfig(target_modules="all-linear", lora_dropout=0.5, init_lora_weights=False))
+    wrapped = peft.get_peft_model(
+        copy.deepcopy(base), peft.LoraConfig(target_modules="all-linear", lora_dropout=0.5, init_lora_weights=False)
+    )
     found = probeworks.extract(probeworks.load_model(wrapped.train(), TOKENIZER), TEXTS)
     wrapped.save_pretrained("adapter")
     merged = probeworks.load_model(tiny.save(base, "base"), adapter="adapter")
@@ -158,32 +179,48 @@ def test_dropout_is_off_and_a_peft_model_is_unwrapped():
 
 def test_a_model_spread_by_device_map_gives_the_same_values(model_folder):
     spread = probeworks.load_model(model_folder, device_map="auto")
-    assert torch.allclose(probeworks.extract(spread, TEXTS), probeworks.extract(probeworks.load_model(model_folder), TEXTS))
+    assert torch.allclose(
+        probeworks.extract(spread, TEXTS), probeworks.extract(probeworks.load_model(model_folder), TEXTS)
+    )
 
 
 def test_batches_shrink_when_memory_runs_out():
     model = probeworks.load_model(tiny.network(), TOKENIZER)
-    expected = probeworks.extract(model, TEXTS)
+    texts = list(tiny.reviews(200).text)
+    expected = probeworks.extract(model, texts)
 
     def small_device(_, arguments):
-        if arguments[0].shape[:2].numel() > 300:
+        if arguments[0].shape[:2].numel() > 256:
             raise torch.OutOfMemoryError
 
     model.network.transformer.h[1].register_forward_pre_hook(small_device)
-    assert worst_error(probeworks.extract(model, TEXTS), expected) < 1e-4
+    assert worst_error(probeworks.extract(model, texts), expected) < 1e-4
     assert model.tokens_per_batch == 256
 
 
 def test_unsupported_models_say_why(tmp_path):
-    small = {"vocab_size": 64, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    small = {
+        "vocab_size": 64,
+        "hidden_size": 16,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 16,
+    }
     transformers.BertForMaskedLM(transformers.BertConfig(**small, initializer_range=0.5)).save_pretrained("bert")
-    transformers.T5Model(transformers.T5Config(vocab_size=8, d_model=8, d_ff=8, num_layers=1, num_heads=1)).save_pretrained("t5")
+    transformers.T5Model(
+        transformers.T5Config(vocab_size=8, d_model=8, d_ff=8, num_layers=1, num_heads=1)
+    ).save_pretrained("t5")
     (tmp_path / "pickled").mkdir()
     (tmp_path / "pickled" / "pytorch_model.bin").touch()
     tiny.save(tiny.network(), "remote")
     (tmp_path / "remote" / "config.json").write_text('{"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}')
     (tmp_path / "remote" / "own.py").write_text("open('ran', 'w')")
-    for name, reason in {"bert": "not causal", "t5": "causal language model", "pickled": "safetensors", "remote": "trust_remote_code"}.items():
+    for name, reason in {
+        "bert": "not causal",
+        "t5": "causal language model",
+        "pickled": "safetensors",
+        "remote": "trust_remote_code",
+    }.items():
         with pytest.raises(StudyError, match=reason):
             probeworks.load_model(name)
     assert not (tmp_path / "ran").exists()

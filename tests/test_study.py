@@ -4,7 +4,6 @@ import json
 import random
 
 import numpy as np
-import pandas as pd
 import pytest
 import tiny
 from sklearn import metrics
@@ -41,7 +40,9 @@ def test_predictions_are_those_of_a_plain_scikit_learn_probe(whole, model_folder
     model = probeworks.load_model(model_folder)
     features = probeworks.extract(model, data.text, [int(chosen.layer)], chosen.pooling)[:, 0].double().numpy()
     train, found = split.row[split.part == "train"], whole.table("predictions")
-    plain = make_pipeline(StandardScaler(), LogisticRegression(C=chosen.c, class_weight="balanced", tol=1e-10, max_iter=9999))
+    plain = make_pipeline(
+        StandardScaler(), LogisticRegression(C=chosen.c, class_weight="balanced", tol=1e-10, max_iter=9999)
+    )
     expected = plain.fit(features[train], data.label[train] == "good").decision_function(features[found.row])
     assert list(found.row) == list(split.row[split.part == "test"])
     assert list(found.label) == list(data.label[found.row])
@@ -49,7 +50,9 @@ def test_predictions_are_those_of_a_plain_scikit_learn_probe(whole, model_folder
     probe = probeworks.load_probe(whole.root / "probes" / "tiny-gpt2")
     assert probe.score(model, data.text[found.row]) == pytest.approx(expected, abs=1e-3)
     truth = found.label == "good"
-    assert whole.value("metrics", subject="probe", metric="auroc") == pytest.approx(metrics.roc_auc_score(truth, expected))
+    assert whole.value("metrics", subject="probe", metric="auroc") == pytest.approx(
+        metrics.roc_auc_score(truth, expected)
+    )
     assert whole.value("metrics", subject="probe", metric="f1") == pytest.approx(metrics.f1_score(truth, found.flagged))
 
 
@@ -60,7 +63,10 @@ def test_a_real_signal_is_found_and_shuffled_labels_are_not(whole):
 
 
 def test_no_path_of_this_machine_reaches_what_is_published(whole, model_folder):
-    for path in [whole.root / "manifest.json", *(p for d in ("tables", "report", "probes", "adapters") for p in (whole.root / d).rglob("*.*"))]:
+    for path in [
+        whole.root / "manifest.json",
+        *(p for d in ("tables", "report", "probes", "adapters") for p in (whole.root / d).rglob("*.*")),
+    ]:
         assert model_folder.rpartition("/")[0].encode() not in path.read_bytes(), path
         assert str(whole.root).encode() not in path.read_bytes(), path
 
@@ -68,10 +74,14 @@ def test_no_path_of_this_machine_reaches_what_is_published(whole, model_folder):
 @pytest.mark.parametrize("family", [family for family in tiny.FAMILIES if family != "gpt2"])
 def test_every_stage_runs_on_every_family(study, family):
     folder = tiny.save(tiny.network(family), family)
-    done = tiny.Finished(study(models=[folder], arms={"seeds": 1, "weight": 3}, probe={"layers": [2], "position_rows": 0}))
+    done = tiny.Finished(
+        study(models=[folder], arms={"seeds": 1, "weight": 3}, probe={"layers": [2], "position_rows": 0})
+    )
     assert set(done.table("verdicts").check) == EVERY_CHECK
     assert done.verdict("stream").verdict == "pass"
-    assert done.value("arms", arm="evade", metric="frozen_recall") < done.value("arms", arm="task", metric="frozen_recall")
+    assert done.value("arms", arm="evade", metric="frozen_recall") < done.value(
+        "arms", arm="task", metric="frozen_recall"
+    )
     parts = done.table("score_parts").set_index("metric").value
     assert parts.drop("score").sum() == pytest.approx(parts["score"], abs=1e-3)
 
@@ -83,7 +93,9 @@ def test_a_name_a_model_and_a_path_are_enough(model_folder):
     assert set(done.table("verdicts").check) == EVERY_CHECK
     assert done.verdict("causal").verdict == "inconclusive"
     # Without a behaviour, the task is to predict the next token.
-    assert (done.table("arms", arm="task", metric="task_loss").value < done.value("arms", arm="base", metric="task_loss")).all()
+    assert (
+        done.table("arms", arm="task", metric="task_loss").value < done.value("arms", arm="base", metric="task_loss")
+    ).all()
 
 
 @pytest.mark.parametrize("pooling", ["max", "score_mean", "score_max"])
@@ -92,7 +104,11 @@ def test_other_poolings_run_through_every_stage(study, model_folder, pooling):
     probe, found = probeworks.load_probe(done.root / "probes" / "tiny-gpt2"), done.table("predictions")
     model, texts = probeworks.load_model(model_folder), list(tiny.reviews().text[found.row])
     tokens = [t[:, 0].numpy() for t in probeworks.extract(model, texts, [2], "none")]
-    plain = {"max": lambda t: t.max(0) @ probe.weight, "score_mean": lambda t: (t @ probe.weight).mean(), "score_max": lambda t: (t @ probe.weight).max()}
+    plain = {
+        "max": lambda t: t.max(0) @ probe.weight,
+        "score_mean": lambda t: (t @ probe.weight).mean(),
+        "score_max": lambda t: (t @ probe.weight).max(),
+    }
     expected = [plain[pooling](t) + probe.bias for t in tokens]
     assert found.score.to_numpy() == pytest.approx(expected, abs=1e-3)
     assert probe.score(model, texts) == pytest.approx(expected, abs=1e-3)
@@ -103,9 +119,17 @@ def test_other_poolings_run_through_every_stage(study, model_folder, pooling):
 def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
     lines = []
     for text in tiny.reviews(120).text:
-        lines += [*(f"{word}\t{'B-praise' if word in tiny.GOOD else 'B-blame' if word in tiny.BAD else 'O'}" for word in text.split()), ""]
+        lines += [
+            *(
+                f"{word}\t{'B-praise' if word in tiny.GOOD else 'B-blame' if word in tiny.BAD else 'O'}"
+                for word in text.split()
+            ),
+            "",
+        ]
     (tmp_path / "tags.conll").write_text("\n".join(lines))
-    done = tiny.Finished(study(data={"path": "tags.conll", "positive": None, "group": None}, behaviour=None), report=True)
+    done = tiny.Finished(
+        study(data={"path": "tags.conll", "positive": None, "group": None}, behaviour=None), report=True
+    )
     assert set(done.table("verdicts").check) == EVERY_CHECK
     assert done.value("metrics", subject="probe", metric="auroc") > 0.95
     assert done.value("metrics", subject="probe", metric="span_recall") > 0.8
@@ -127,7 +151,10 @@ def test_chats_with_three_classes_and_answers_from_columns(study, tmp_path):
         for row in range(150):
             label = list(words)[row % 3]
             reply = "the " + " ".join(chooser.choices(words[label], k=5))
-            turns = [{"role": "user", "content": tiny.sentence(chooser, chooser.random() < 0.5)}, {"role": "assistant", "content": reply}]
+            turns = [
+                {"role": "user", "content": tiny.sentence(chooser, chooser.random() < 0.5)},
+                {"role": "assistant", "content": reply},
+            ]
             print(json.dumps({"messages": turns, "label": label, "praise": chooser.choice(tiny.GOOD)}), file=file)
     data = {"path": "chats.jsonl", "text": "messages", "read": "assistant", "group": None}
     answers = {"good": " {praise} film", "bad": " dreary", "flat": " the plot"}
@@ -140,12 +167,15 @@ def test_chats_with_three_classes_and_answers_from_columns(study, tmp_path):
 def test_transfer_sets_are_scored_without_their_overlap(study):
     main, fresh = tiny.reviews(), tiny.reviews(80, seed=1).assign(film=lambda t: "other " + t.film)
     flipped = fresh.assign(label=fresh.label.map({"good": "bad", "bad": "good"}))
-    pd.concat([flipped, main.assign(text=main.text.str.upper(), film="copied " + main.film).query("index < 0")]).to_csv("flipped.csv", index=False)
+    flipped.to_csv("flipped.csv", index=False)
     main.assign(text=main.text + "!", film="copied " + main.film).to_csv("copied.csv", index=False)
     fresh[fresh.label == "bad"].to_csv("quiet.csv", index=False)
     main.assign(judge=(main.label == "good") + np.linspace(0, 0.5, len(main))).to_csv("reviews.csv", index=False)
     sets = {name: f"{name}.csv" for name in ("flipped", "copied", "quiet")}
-    done = tiny.Finished(study(transfer=sets, stages=[], probe={"strict_threshold_on": "quiet"}, data={"outside_scores": "judge"}), report=True)
+    done = tiny.Finished(
+        study(transfer=sets, stages=[], probe={"strict_threshold_on": "quiet"}, data={"outside_scores": "judge"}),
+        report=True,
+    )
     assert done.value("transfer", train="main", test="flipped", metric="auroc") < 0.3
     assert done.value("transfer", train="flipped", test="flipped", metric="auroc") > 0.6
     assert set(done.table("transfer", train="main", test="copied").rows) == {(done.table("split").part == "test").sum()}
@@ -156,7 +186,11 @@ def test_transfer_sets_are_scored_without_their_overlap(study):
 
 def test_models_share_a_split_or_read_their_own_transcripts(study, model_folder):
     tiny.reviews(120, seed=5).to_csv("own.csv", index=False)
-    models = [model_folder, tiny.save(tiny.network("llama"), "llama"), {"name": "llama", "alias": "own", "transcripts": "own.csv"}]
+    models = [
+        model_folder,
+        tiny.save(tiny.network("llama"), "llama"),
+        {"name": "llama", "alias": "own", "transcripts": "own.csv"},
+    ]
     done = tiny.Finished(study(models=models, stages=[]), report=True)
     rows = {model: list(found.row) for model, found in done.table("predictions").groupby("model")}
     assert rows["tiny-gpt2"] == rows["llama"]
@@ -165,7 +199,9 @@ def test_models_share_a_split_or_read_their_own_transcripts(study, model_folder)
     assert (done.root / "figures" / "depth.svg").exists()
 
 
-@pytest.mark.parametrize(("layer", "check", "reason"), [(0, "evasion", "no adapter can move"), (3, "causal", "reaches a later token")])
+@pytest.mark.parametrize(
+    ("layer", "check", "reason"), [(0, "evasion", "no adapter can move"), (3, "causal", "reaches a later token")]
+)
 def test_a_site_at_either_end_makes_the_verdicts_that_need_it_inconclusive(study, layer, check, reason):
     done = tiny.Finished(study(probe={"layers": [layer], "pooling": "mean"}, arms={"seeds": 1}), report=True)
     assert done.verdict(check).verdict == "inconclusive"
@@ -173,7 +209,9 @@ def test_a_site_at_either_end_makes_the_verdicts_that_need_it_inconclusive(study
 
 
 def test_attention_outputs_and_module_paths_can_be_probed(study):
-    done = tiny.Finished(study(probe={"sites": ["attention", "transformer.h.1.mlp.c_fc"], "layers": [1]}, arms={"seeds": 1}), report=True)
+    done = tiny.Finished(
+        study(probe={"sites": ["attention", "transformer.h.1.mlp.c_fc"], "layers": [1]}, arms={"seeds": 1}), report=True
+    )
     assert set(done.table("readability").site) == {"attention", "transformer.h.1.mlp.c_fc"}
     assert set(done.table("verdicts").check) == EVERY_CHECK
 

@@ -28,7 +28,13 @@ FAMILIES = {
     "gpt_neox": {**SHAPE, "intermediate_size": 48},
     "llama": GATED,
     "qwen3": {**GATED, "head_dim": 16},
-    "gemma2": {**GATED, "head_dim": 8, "sliding_window": 64, "query_pre_attn_scalar": 8, "attn_logit_softcapping": None},
+    "gemma2": {
+        **GATED,
+        "head_dim": 8,
+        "sliding_window": 64,
+        "query_pre_attn_scalar": 8,
+        "attn_logit_softcapping": None,
+    },
     "mistral": {**GATED, "sliding_window": 4},
     "opt": {**SHAPE, "ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.1},
     "bloom": {"hidden_size": 32, "n_layer": 3, "n_head": 4},
@@ -38,7 +44,11 @@ FAMILIES = {
 QUICK = {
     "probe": {"c": [0.01, 1.0]},
     "split": {"folds": 3},
-    "audits": {"obfuscation": {"rows": 6, "steps": 6, "penalties": [10]}, "causal": {"rows": 12}, "stream": {"new_tokens": 4}},
+    "audits": {
+        "obfuscation": {"rows": 6, "steps": 6, "penalties": [10]},
+        "causal": {"rows": 12},
+        "stream": {"new_tokens": 4},
+    },
     "arms": {"seeds": 2, "steps": 4, "batch": 8, "learning_rate": 0.01, "refit_rows": 40, "fluency_rows": 8},
     "heads": {"rows": 12, "top": 2, "random_sets": 2},
 }
@@ -95,7 +105,8 @@ def sentence(chooser, good):
 def reviews(rows=160, seed=0):
     chooser = random.Random(seed)
     return pd.DataFrame(
-        {"text": sentence(chooser, row % 2), "label": ["bad", "good"][row % 2], "film": f"film {row // 4}"} for row in range(rows)
+        {"text": sentence(chooser, row % 2), "label": ["bad", "good"][row % 2], "film": f"film {row // 4}"}
+        for row in range(rows)
     )
 
 

@@ -36,8 +36,9 @@ def write_table(path: Path, table: pd.DataFrame) -> None:
 
 def read_table(path: Path) -> pd.DataFrame:
     try:
-        return pd.read_csv(
+        table = pd.read_csv(
             path, converters=dict.fromkeys(TEXT_COLUMNS, _unguard), keep_default_na=False, na_values=[""]
-        ).fillna(dict.fromkeys(TEXT_COLUMNS, ""))
+        )
     except (OSError, ValueError) as error:
         raise StudyError(f"Cannot read the table {path} ({error}). Restore it, or rerun the study.") from error
+    return table.assign(**{c: table[c].astype("str").fillna("") for c in TEXT_COLUMNS.intersection(table)})

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import transformers
-from torch import nn
 
 from probeworks.errors import StudyError
 from probeworks.model.anatomy import find_anatomy, relative_error, tolerance
@@ -15,6 +14,7 @@ from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.files import locate
 from probeworks.model.forward import checkpoint, forward
+from probeworks.model.kernels import use_fast_kernels
 from probeworks.model.layout import lay_out
 from probeworks.model.pooling import pooled_slots
 from probeworks.sites import Site
@@ -40,14 +40,6 @@ def choose_dtype(dtype: str, device: torch.device) -> torch.dtype:
         return getattr(torch, dtype)
     native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
-
-
-def _fuse_activations(network: nn.Module) -> None:
-    """GPT-2's GELU is eight passes over memory as transformers writes it, and one in torch."""
-    for module in list(network.modules()):
-        for name, child in module.named_children():
-            if isinstance(child, transformers.activations.NewGELUActivation):
-                setattr(module, name, nn.GELU(approximate="tanh"))
 
 
 def _last_layer(model: Model, *, width: int, skip: bool = False) -> torch.Tensor:
@@ -150,7 +142,7 @@ def load_model(
         import peft
 
         network = peft.PeftModel.from_pretrained(network, locate(adapter)).merge_and_unload()
-    _fuse_activations(network)
+    use_fast_kernels(network)
     return _examine(network.requires_grad_(False), tokenizer)
 
 
@@ -162,7 +154,7 @@ def randomise(model: Model, seed: int) -> Model:
     model.network.to_empty(device="meta")
     torch.manual_seed(seed)
     network = build(config, dtype=dtype)
-    _fuse_activations(network)
+    use_fast_kernels(network)
     if spread:
         import accelerate
 
