@@ -1,4 +1,4 @@
-"""A linear-probe study, from labelled text to a paper. Settings: docs/config.md."""
+# A linear-probe study, from labelled text to a paper. Settings: docs/config.md.
 
 import sys
 
@@ -31,6 +31,10 @@ if not schedule.report_only:
     include: "rules/audits.smk"
     include: "rules/arms.smk"
     include: "rules/heads.smk"
+
+
+onstart:
+    schedule.warm_up()
 
 
 onsuccess:

@@ -19,7 +19,7 @@ rule figures:
         command=[sys.executable, WORKFLOW / "scripts" / "run_job.py"],
         results=lambda wildcards: schedule.results.root,
     shell:
-        "{params.command:q} {params.results:q} {rule}/{wildcards.job:q} {threads}"
+        "{params.command:q} {params.results:q} {output:q} {threads}"
 
 
 # The post, the paper and their sources.

@@ -1,12 +1,10 @@
-"""Every rule's entry point: run_job.py RESULTS JOB THREADS"""
+"""Every rule's entry point: run_job.py RESULTS RECEIPT THREADS"""
 
-import logging
 import os
 import sys
 
 from probeworks.workflow.runner import main
 
 status = main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
-logging.shutdown()
 sys.stdout.flush()
 os._exit(status)  # everything is on disk, and tearing torch down takes a second

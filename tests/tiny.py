@@ -110,8 +110,8 @@ def reviews(rows=160, seed=0):
     )
 
 
-def settings(model, data="reviews.csv", **changes):
-    data = {"path": str(data), "positive": "good", "group": "film"}
+def settings(model, path="reviews.csv", **changes):
+    data = {"path": str(path), "positive": "good", "group": "film"}
     return merge({"name": "tiny", "models": [model], "data": data, "behaviour": BEHAVIOUR, **QUICK}, changes)
 
 

@@ -3,4 +3,4 @@ rerun-triggers: [mtime] # digests decide what is out of date, and withdraw those
 rerun-incomplete: true
 nolock: true # each study has a lock of its own, which a kill releases
 scheduler: greedy
-quiet: [rules, host, reason]
+quiet: [rules, progress, host, reason]

@@ -90,7 +90,9 @@ def _obstacle(curve: dict[str, dict[float, dict[str, float]]], strength: float, 
     growing = [max(reach[at * strength], reach[-at * strength]) for at in CURVE]
     if not own[strength]["score"] > own[0.0]["score"] > own[-strength]["score"]:
         return "The edit did not move the probe's own score, so it did not land."
-    if max(growing) <= NO_KL / 100:
+    # An edit at the last layer changes the next token after the text, but not an answer that comes later.
+    answered = max(abs(point.get("behaviour", 1.0)) for points in curve.values() for point in points.values())
+    if min(max(growing), answered) <= NO_KL / 100:
         return "No edit at this site reaches a later token, so steering there cannot change the answer."
     if reach[0.0] > NO_KL or growing[-1] <= growing[0]:
         return "KL from the clean output is not zero without an edit and growing with it, so the edit is suspect."

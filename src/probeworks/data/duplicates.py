@@ -34,7 +34,7 @@ def near_pairs(texts: Sequence[str]) -> np.ndarray:
     usable = np.flatnonzero(allowed_edits(lengths) > 0)
     if len(usable) < 2:
         return np.empty((0, 2), int)
-    codes = np.frombuffer("".join(texts[i] + "\0\0" for i in usable).encode("utf-32-le"), np.uint32)
+    codes = np.frombuffer("".join(texts[i] + "\0\0" for i in usable.tolist()).encode("utf-32-le"), np.uint32)
     trigrams = (codes[:-2] * np.uint32(0x01000193) ^ codes[1:-1]) * np.uint32(0x9E3779B1) ^ codes[2:]
     trigrams[codes[:-2] == 0] = 0  # those that straddle two texts; zero is hashed to the maximum below
     starts = np.concatenate([[0], np.cumsum(lengths[usable] + 2)[:-1]])

@@ -78,7 +78,10 @@ def _model_lines(plan: Plan, study: Study, spec: ModelSpec, dataset: Dataset) ->
         for at, id_ in enumerate(first.ids)
     ]
     yield f"\nModel     {spec.name}: {config.num_hidden_layers} blocks of width {config.hidden_size}"
-    yield f"Lengths   median {np.median(lengths):.0f} tokens, longest {max(lengths)}, limit {facts['limit']}; {facts['cut']} cut, {facts['dropped']} dropped"
+    yield (
+        f"Lengths   median {np.median(lengths):.0f} tokens, longest {max(lengths)}, limit {facts['limit']}; "
+        f"{facts['cut']} cut, {facts['dropped']} dropped"
+    )
     yield (
         "Example   "
         + " ".join(f"[{piece!r}]" if read else repr(piece) for piece, read in shown[:80])
@@ -103,7 +106,10 @@ def _model_lines(plan: Plan, study: Study, spec: ModelSpec, dataset: Dataset) ->
     )
     memory = model.network.num_parameters() * dtype.itemsize + 3 * 4 * facts["vectors"] * config.hidden_size + 1.2e9
     minutes = (arithmetic + SECONDS_PER_JOB * len(jobs)) / 60
-    yield f"Estimate  about {minutes:.0f} min on this {device.type}, {memory / 1e9:.1f} GB of memory per job, {disk / 1e9:.2f} GB of disk"
+    yield (
+        f"Estimate  about {max(minutes, 1):.0f} min on this {device.type}, {memory / 1e9:.1f} GB of memory per job, "
+        f"{disk / 1e9:.2f} GB of disk"
+    )
 
 
 def check(study: StudySource, *, set: Iterable[str] = ()) -> str:

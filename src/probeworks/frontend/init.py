@@ -87,7 +87,8 @@ def init(data: str | Path, output: str | Path = "study.yaml", *, model: str = DE
     try:
         flagged_classes(classes, None, tagged=False)
     except StudyError:
-        positive = f"  positive: {_written(min(classes, key=lambda c: (classes[c], c)))}  # the class to flag; this is the rarer\n"
+        rarer = min(classes, key=lambda name: (classes[name], name))
+        positive = f"  positive: {_written(rarer)}  # the class to flag; this is the rarer\n"
     name = re.sub(r"\W+", "-", Path(data).name.partition(".")[0]).strip("-")[:60] or "study"
     values = {"name": name, "model": model, "path": str(data), "text": text, "label": label, "file": str(output)}
     others = listing(column for column in sheet.columns if column not in (text, label)) or "none"

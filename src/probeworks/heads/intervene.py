@@ -26,7 +26,7 @@ def head_sets(importance: np.ndarray, eligible: np.ndarray, size: int, random_se
     size = max(min(size, len(ranked) // 2), 1)
     generator = np.random.default_rng([seed, 6])
     others = ranked[size:] or ranked
-    chosen = [ranked[:size], *(generator.choice(others, size, replace=False) for _ in range(random_sets))]
+    chosen: list[Any] = [ranked[:size], *(generator.choice(others, size, replace=False) for _ in range(random_sets))]
     return [np.isin(np.arange(importance.size), indices).reshape(importance.shape) for indices in chosen]
 
 
@@ -78,7 +78,7 @@ def score_changes(
 
     @torch.no_grad()
     def work(batch: Batch) -> dict[str, Tensor]:
-        how = {"start": checkpoint(model, batch, first_layer)}
+        how: dict[str, Any] = {"start": checkpoint(model, batch, first_layer)}
 
         def score(others: Mapping[Site, Tensor], chosen: Mapping[Site, Tensor]) -> Tensor:
             def edit(site: Site) -> Callable[[Tensor], Tensor]:

@@ -38,7 +38,7 @@ class _AttentionTotals:
         paths = [paths[0] for paths in batch.paths]
         self.readout = batch.tensor([path[example.read[-1]] for path, example in zip(paths, examples, strict=True)])
         self.width, self.targets = width, dict[str, Tensor]()
-        wanted = {"text": [e.read for e in examples], "first": [(0,)] * len(examples)}
+        wanted: dict[str, list] = {"text": [e.read for e in examples], "first": [(0,)] * len(examples)}
         wanted |= {f"mark_{name}": [e.marks[name] for e in examples] for name in examples[0].marks}
         for name, positions in wanted.items():
             mask = np.zeros((len(examples), width), np.float32)

@@ -111,7 +111,7 @@ class _Tree:
 def _fill_rows(items: Sequence[_Item], width: int, share: bool) -> Iterator[_Tree]:
     waiting = deque(items)
     while waiting:
-        tree, passed = _Tree(share), []
+        tree, passed = _Tree(share), list[_Item]()
         while waiting and len(passed) < LOOK_AHEAD and len(tree.ids) < width:
             item = waiting.popleft()
             if tree.size_with(item) <= width:

@@ -116,7 +116,7 @@ def load_model(
         return model
     if not isinstance(model, str | os.PathLike):
         network = model.get_base_model() if hasattr(model, "get_base_model") else model
-        if tokenizer is None and getattr(network, "name_or_path", ""):
+        if tokenizer is None and network.name_or_path:
             tokenizer = load_tokenizer(locate(network.name_or_path, fetched=True, weights=False), trust_remote_code)
         return _examine(network, tokenizer)
     folder, place = locate(str(model), revision), choose_device(device)

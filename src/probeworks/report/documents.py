@@ -90,7 +90,7 @@ def _write_pdf(document: _Document, folder: Path) -> None:
 
         text = source(not_in_fonts(unusual, sorted(findSystemFonts())))
     try:
-        pdf = typst.compile(text.encode(), root=str(folder), ignore_system_fonts=not unusual, timestamp=0)
+        pdf = typst.compile(text.encode(), root=str(folder), ignore_system_fonts=not unusual, timestamp=0)  # type: ignore[type-var]
     except typst.TypstError as error:
         raise StudyError(f"The PDF cannot be set: {error}") from error
     (folder / "paper.pdf").write_bytes(pdf)

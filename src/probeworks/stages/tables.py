@@ -52,7 +52,7 @@ def _model_facts(context: Context, label: str) -> dict[str, Any]:
 def _verdicts(table: pd.DataFrame, leak: str | None) -> pd.DataFrame:
     rows = []
     for model, own in table.groupby("model", sort=False):
-        verdicts = {row["check"]: Verdict(**row) for row in own.drop(columns="model").fillna("").to_dict("records")}
+        verdicts = {row["check"]: Verdict(**row) for row in own.drop(columns="model").to_dict("records")}
         verdicts |= {"leakage": Verdict("leakage", "fail", leak)} if leak else {}
         rows += [{"model": model, **vars(verdict)} for verdict in qualify(verdicts)]
     return pd.DataFrame(rows)

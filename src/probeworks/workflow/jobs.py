@@ -105,7 +105,7 @@ def _model_jobs(study: Study, model: ModelSpec) -> Iterator[Job]:
     # No model is touched until the data have passed their checks.
     yield (fetch := job("fetch", names, after=(DATA,), files=local))
     loading = model.model_dump(include={"dtype", "device", "device_map", "trust_remote_code"})
-    settings = [loading, study.data.model_dump(include=_TOKENISING), probing.layers, probing.sites]
+    settings: list[Any] = [loading, study.data.model_dump(include=_TOKENISING), probing.layers, probing.sites]
     yield (tokens := job("tokenise", settings, data, fetch, reads_behaviour=True))
     cached = [probing.pooling, probing.position_rows, study.cache.shards]
     shards = [job("cache", cached, data, tokens, name=str(k), variant={"shard": k}) for k in range(study.cache.shards)]

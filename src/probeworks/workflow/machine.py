@@ -1,5 +1,6 @@
 """What a job asks of the machine, and how it keeps to that."""
 
+import gc
 import itertools
 import math
 import os
@@ -14,6 +15,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
+from threadpoolctl import threadpool_limits
 
 from probeworks.errors import StudyError
 from probeworks.workflow.cost import rows_passed
@@ -66,10 +68,14 @@ def minutes(plan: Plan, job: Job, attempt: int = 1) -> int:
     return (20 + int(seconds / 60)) * 2 ** (attempt - 1)
 
 
-def limit_threads(threads: int) -> None:
-    """Must run before numpy or torch is imported."""
+def prepare_process(threads: int) -> None:
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ[name] = str(threads)
+    if torch := sys.modules.get("torch"):  # in a warm process, the libraries have read those already
+        torch.set_num_threads(threads)
+        threadpool_limits(threads)
+    # Importing torch makes millions of objects that never die; looking at each of them costs a second.
+    gc.set_threshold(200_000, 20, 100)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then cost far fewer page faults
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
 
@@ -81,6 +87,11 @@ def _visible_gpus() -> list[str]:
         return []
     listed = subprocess.run(["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"], capture_output=True, text=True)
     return listed.stdout.split() if listed.returncode == 0 else []
+
+
+def can_fork() -> bool:
+    """A GPU's driver and macOS's frameworks do not survive it."""
+    return sys.platform == "linux" and not _visible_gpus() and not Path("/dev/kfd").exists()
 
 
 @contextmanager

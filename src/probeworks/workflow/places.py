@@ -34,6 +34,9 @@ class Results:
     def receipt(self, job_id: str) -> Path:
         return self.work / "receipts" / f"{job_id}.done"
 
+    def job_of(self, receipt: Path) -> str:
+        return receipt.relative_to(self.work / "receipts").as_posix().removesuffix(".done")
+
     def failure(self, job_id: str) -> Path:
         return self.work / "failures" / f"{job_id}.txt"
 

@@ -16,7 +16,8 @@ class Plan:
 
     def __init__(self, results: Results, scope: Study | Report) -> None:
         self.results = results
-        self.study, self.report = (scope, scope.report) if isinstance(scope, Study) else (None, scope)
+        self.study = scope if isinstance(scope, Study) else None
+        self.report = scope.report if isinstance(scope, Study) else scope
         jobs = study_jobs(self.study, results) if self.study else report_jobs(results, self.report)
         self.jobs = {job.id: job for job in jobs}
         self._memory = results.work / "digests"

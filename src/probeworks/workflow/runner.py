@@ -1,7 +1,6 @@
 """Running one job: at once if its digests are unchanged, and atomically otherwise."""
 
 import errno
-import gc
 import logging
 import sys
 import time
@@ -16,9 +15,10 @@ from probeworks.progress import log
 from probeworks.storage import files_under, replacing, write_atomic, write_json
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import Job
-from probeworks.workflow.machine import hardware, limit_threads, own_gpu
+from probeworks.workflow.machine import hardware, own_gpu, prepare_process
 from probeworks.workflow.places import Results
 from probeworks.workflow.plan import Plan
+from probeworks.workflow.warm import delegate, serve
 
 KILLED = "It was killed, perhaps for lack of memory or time. Run the same command again to go on from there."
 
@@ -61,10 +61,21 @@ def _log_to(path: Path, job_id: str) -> None:
     log.addHandler(logging.FileHandler(path, encoding="utf-8"))
 
 
-def main(root: str, job_id: str, threads: int) -> int:
-    limit_threads(threads)
-    # Importing torch makes millions of objects that never die; looking at each of them costs a second.
-    gc.set_threshold(200_000, 20, 100)
+def serve_warm(descriptor: int) -> None:
+    prepare_process(1)
+    serve(descriptor, _run)
+
+
+def main(root: str, receipt: str, threads: int) -> int:
+    job_id = Results(Path(root)).job_of(Path(receipt))
+    # These need little, and so run while the warm process is still importing.
+    light = job_id.partition("/")[0] in ("data", "fetch", "figures", "documents")
+    status = None if light else delegate(root, job_id, threads)
+    return _run(root, job_id, threads) if status is None else status
+
+
+def _run(root: str, job_id: str, threads: int) -> int:
+    prepare_process(threads)
     results = Results(Path(root))
     try:
         _log_to(results.log(job_id), job_id)

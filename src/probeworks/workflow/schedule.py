@@ -4,6 +4,7 @@ import csv
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,11 @@ from probeworks.config.loading import merge, parse_study, read_settings
 from probeworks.config.schema import Report
 from probeworks.errors import StudyError
 from probeworks.workflow.jobs import DOCUMENTS
-from probeworks.workflow.machine import gpus, memory_mb, minutes
+from probeworks.workflow.machine import can_fork, gpus, memory_mb, minutes
 from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.plan import Plan
 from probeworks.workflow.runner import explain
+from probeworks.workflow.warm import start
 
 RESULTS_ONLY = "results_only"  # a config key: the working directory is a results folder, and this its report
 CLUSTER_THREADS = 4
@@ -78,6 +80,12 @@ class Schedule:
             self.results.receipt(job_id).unlink(missing_ok=True)
         if not stale:
             self.announce()
+
+    def warm_up(self) -> None:
+        computes = any(job.model and not self.results.receipt(job.id).exists() for job in self.plan.jobs.values())
+        if computes and not self.on_cluster and can_fork():
+            self.private = tempfile.TemporaryDirectory(prefix="probeworks-")  # which no other user can enter
+            self.warm = start(f"{self.private.name}/warm")
 
     def receipt(self, stage: str) -> str:
         return str(self.results.receipt(f"{stage}/{{job}}"))

@@ -55,7 +55,7 @@ def whole_ticks(axis: Any, most: int = 8) -> None:
 
 
 def legend_below(figure: Figure, columns: int = 4) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
         entries.update(zip(labels, handles, strict=True))

@@ -75,16 +75,18 @@ class Html(Format):
             )
 
         body, card = "".join(line(row, "td") for row in rows), " card" * ("v" in columns)
-        return f'<div class="scroll{card}" tabindex="0"><table><thead>{line(header, "th")}</thead><tbody>{body}</tbody></table></div>'
+        table = f"<table><thead>{line(header, 'th')}</thead><tbody>{body}</tbody></table>"
+        return f'<div class="scroll{card}" tabindex="0">{table}</div>'
 
     def table(self, table: Table, grid: str) -> str:
-        search = '<input type="search" placeholder="Filter: a word, a label, “miss”, “false alarm”" aria-label="Filter the rows">'
+        search = '<input type="search" placeholder="Filter: a word, a label, “miss”" aria-label="Filter the rows">'
         return self._captioned(table, f'<div class="browser">{search}{grid}</div>' if table.searchable else grid)
 
     def _token(self, token: Token) -> str:
         score = "no score" if token.score is None else decimal(token.score, 2)
         marked = ' class="marked"' if token.marked else ""
-        return f'<span{marked} style="background:#{token.colour}" data-score="{score}" tabindex="-1">{self.text(token.text)}</span>'
+        look = f'{marked} style="background:#{token.colour}"'
+        return f'<span{look} data-score="{score}" tabindex="-1">{self.text(token.text)}</span>'
 
     def heat_map(self, heat_map: HeatMap) -> str:
         lines = (

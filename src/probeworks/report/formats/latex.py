@@ -133,12 +133,13 @@ class Latex(Format):
         kinds = "".join({"w": r">{\raggedright\arraybackslash}X", "v": "l"}.get(kind, kind) for kind in columns)
         name, width = ("tabularx", r"{\linewidth}") if "w" in columns else ("tabular", "")
         head, *body = (" & ".join(cells) + " \\\\\n" for cells in (header, *rows))
-        return f"\\begin{{{name}}}{width}{{{kinds}}}\n\\toprule\n{head}\\midrule\n{''.join(body)}\\bottomrule\n\\end{{{name}}}\n"
+        lines = f"\\toprule\n{head}\\midrule\n{''.join(body)}\\bottomrule\n"
+        return f"\\begin{{{name}}}{width}{{{kinds}}}\n{lines}\\end{{{name}}}\n"
 
     def table(self, table: Table, grid: str) -> str:
         self.fragments[table.name] = grid
-        content = f"\\fitwidth{{\\input{{tables/{table.name}.tex}}\\unskip}}"
-        return f"\\begin{{table}}[htbp]\n{self._caption('tab', table)}\\smallskip\\centering\\footnotesize\n{content}\n\\end{{table}}\n\n"
+        content = f"\\smallskip\\centering\\footnotesize\n\\fitwidth{{\\input{{tables/{table.name}.tex}}\\unskip}}"
+        return f"\\begin{{table}}[htbp]\n{self._caption('tab', table)}{content}\n\\end{{table}}\n\n"
 
     def _token(self, token: Token) -> str:
         text = self.text(token.text).replace(" ", "~")

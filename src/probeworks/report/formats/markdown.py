@@ -49,7 +49,8 @@ class Markdown(Format):
         return f"**{kind} {item.number}.** {self.inline(item.caption)}\n\n"
 
     def picture(self, picture: Picture) -> str:
-        return f"![{self.escape(self.plain(picture.caption))}](figures/{picture.name}.svg)\n\n{self._caption('Figure', picture)}"
+        image = f"![{self.escape(self.plain(picture.caption))}](figures/{picture.name}.svg)"
+        return f"{image}\n\n{self._caption('Figure', picture)}"
 
     def grid(self, header: list[str], rows: list[list[str]], columns: str) -> str:
         rule = ["--:" if kind == "r" else "---" for kind in columns]
