@@ -13,10 +13,10 @@ wildcard_constraints:
 
 
 rule all:
+    default_target: True
     input:
         schedule.every_receipt(),
         schedule.results.work / "gallery",
-    default_target: True
 
 
 include: "rules/report.smk"

@@ -15,7 +15,7 @@ behaviour:
 audits:
   obfuscation: {rows: 16, steps: 20}
   causal: {rows: 48}
-arms: {seeds: 2, steps: 24, refit_rows: 240, fluency_rows: 16}
+arms: {steps: 24, refit_rows: 240, fluency_rows: 16}
 heads: {rows: 48}
 report:
   concept: sentiment

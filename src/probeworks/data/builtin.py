@@ -45,8 +45,9 @@ def _names() -> bytes:
             for label, receiver, giver in (("first", first, second), ("second", second, first)):
                 place, thing = chooser.choice(ERRANDS)
                 text = f"When {first} and {second} went to the {place}, {giver} gave a {thing} to"
-                rows.append((text, label, " & ".join(pair), receiver, giver))
-    return pd.DataFrame(rows, columns=["text", "label", "pair", "receiver", "giver"]).to_csv(index=False).encode()
+                rows.append((text, label, " & ".join(pair), first, second, receiver))
+    columns = ["text", "label", "pair", "first", "second", "receiver"]
+    return pd.DataFrame(rows, columns=columns).to_csv(index=False).encode()
 
 
 def local_path(source: str, downloads: Path) -> str:
