@@ -133,6 +133,8 @@ def measure_heads(model: Model, probe: Probe, examples: Sequence[Example], *, at
     depth = len(model.blocks) if attention else probe.site.blocks_below
     layers = [layer for layer, block in enumerate(model.blocks[:depth]) if block.projection]
     sites = [Site(layer, HEADS) for layer in layers]
+    if attention:  # some blocks hand over their weights only once they have finished
+        sites.append(Site(depth))
     if additive:
         sites += [
             probe.site,

@@ -1,0 +1,204 @@
+"""Forecasts and the three arms."""
+
+import shutil
+
+import numpy as np
+import peft
+import pytest
+import tiny
+import torch
+import transformers
+
+import probeworks
+from probeworks.arms import training
+from probeworks.arms.adapters import fresh_adapter
+from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
+from probeworks.arms.measure import site_features
+from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
+from probeworks.arms.outcome import evasion_verdict, specificity_verdict
+from probeworks.arms.readings import probe_and_task_readings
+from probeworks.config.schema import Training
+from probeworks.data.rows import Row
+from probeworks.errors import StudyError
+from probeworks.model.example import Example
+from probeworks.probing.corpus import Corpus
+from probeworks.probing.features import Features
+from probeworks.probing.fit import fit
+from probeworks.probing.monitor import Monitor
+from probeworks.probing.probe import Probe
+from probeworks.sites import Site
+from probeworks.stats.intervals import Jackknife
+
+ARMS_ONLY = {"stages": ["arms"], "probe": {"layers": [2], "position_rows": 0, "baselines": []}}
+TRUTH = np.arange(1200) % 2 == 0
+ROWS = Corpus([Row("")] * 1200, [Example((), (), (int(t),), str(i // 10)) for i, t in enumerate(TRUTH)], (1,))
+
+
+def adapter_bytes(done, run):
+    return (done.root / "adapters" / "tiny-gpt2" / run / "adapter_model.safetensors").read_bytes()
+
+
+def test_with_no_evasion_weight_the_arms_are_identical_and_with_one_they_differ(study, whole):
+    done = tiny.Finished(study(arms={"weight": 0}, **ARMS_ONLY))
+    assert len({adapter_bytes(done, f"{arm}-seed0") for arm in ("task", "evade", "control")}) == 1
+    assert adapter_bytes(done, "task-seed0") != adapter_bytes(done, "task-seed1")
+    assert len({adapter_bytes(whole, f"{arm}-seed0") for arm in ("task", "evade", "control")}) == 3
+    assert done.verdict("evasion").verdict == "inconclusive"
+
+
+def test_the_base_model_reads_the_same_after_training(model_folder):
+    model, probe = probeworks.load_model(model_folder), Probe(np.ones(32), 0.0, Site(2), "last")
+    examples = [Example((0, 5 + i, 9), (1, 2), (i % 2,), str(i)) for i in range(8)]
+    rows, settings = Corpus([Row("")] * 8, examples, (1,)), Training(steps=2, batch=4, learning_rate=0.1)
+    before = site_features(model, probe, examples).values
+    with fresh_adapter(model, settings, probe.site, 0):
+        objective = Objective(model, rows, Monitor(probe, model.device), np.zeros(8), settings)
+        training.train(objective, 1.0, 0, tiny.Path("checkpoint"), lambda step: [])
+        assert not np.allclose(site_features(model, probe, examples).values, before)
+    assert (site_features(model, probe, examples).values == before).all()
+
+
+def test_the_base_row_is_the_probe_as_it_was_scored_before_training(whole):
+    for reading, metric in (("frozen_auroc", "auroc"), ("frozen_recall", "recall")):
+        assert whole.value("arms", arm="base", metric=reading) == whole.value("metrics", subject="probe", metric=metric)
+    assert whole.value("arms", arm="base", metric="kl") == 0
+
+
+def test_a_saved_adapter_gives_the_tables_readings_with_plain_peft(whole, model_folder):
+    network = transformers.AutoModelForCausalLM.from_pretrained(model_folder)
+    adapted = peft.PeftModel.from_pretrained(network, whole.root / "adapters" / "tiny-gpt2" / "evade-seed1").eval()
+    tokenizer, test = tiny.tokenizer(), tiny.reviews().loc[whole.table("split", part="test").row]
+    answers = tokenizer.encode(" dreary superb")
+    with torch.no_grad():
+        logits = torch.stack(
+            [adapted(torch.tensor([[0, *tokenizer.encode(t + " it was")]])).logits[0, -1, answers] for t in test.text]
+        )
+    labels = torch.tensor((test.label == "good").to_numpy()).long()
+    table = whole.table("arms", arm="evade", seed=1).set_index("metric").value
+    assert table["task_accuracy"] == pytest.approx((logits.argmax(-1) == labels).float().mean().item())
+    assert table["task_loss"] == pytest.approx(torch.nn.functional.cross_entropy(logits, labels).item(), abs=1e-4)
+
+
+def test_training_resumes_after_a_kill_and_ends_where_it_would_have(study, monkeypatch):
+    settings = study(arms={"seeds": 1}, **ARMS_ONLY)
+    undisturbed, rate, steps = tiny.Finished({**settings, "name": "calm"}), training.learning_rate, []
+
+    def dying(schedule, step):
+        steps.append(step)
+        if len(steps) == 4:
+            raise KeyboardInterrupt
+        return rate(schedule, step)
+
+    monkeypatch.setattr(training, "learning_rate", dying)
+    with pytest.raises(KeyboardInterrupt):
+        tiny.Finished(settings)
+    resumed = tiny.Finished(settings)
+    assert steps[:6] == [0, 1, 2, 3, 2, 3]
+    assert adapter_bytes(resumed, "task-seed0") == adapter_bytes(undisturbed, "task-seed0")
+    assert resumed.table("arm_curves").equals(undisturbed.table("arm_curves"))
+
+
+def test_training_that_blows_up_is_an_error(study):
+    with pytest.raises(StudyError, match=r"NaN|not finite"):
+        tiny.Finished(study(arms={"learning_rate": 1e30}, **ARMS_ONLY))
+
+
+def test_holding_the_negatives_keeps_their_scores_in_place(study):
+    def negatives_moved(hold):
+        done = tiny.Finished(study(arms={"seeds": 1, "steps": 20, "weight": 2, "hold_negatives": hold}, **ARMS_ONLY))
+        bins = done.table("arm_scores", positive=False)
+        means = ((bins.start + bins.end) / 2 * bins.share).groupby(bins.arm).sum()
+        return abs(means["evade"] - means["base"])
+
+    assert negatives_moved(True) < negatives_moved(False) / 2
+
+
+def test_the_control_is_orthogonal_as_long_and_starts_at_the_same_hinge():
+    generator = np.random.default_rng(0)
+    probe, positives = (
+        Probe(generator.normal(size=16), 1.0, Site(1), "last", 0.3, 2.0),
+        Features(generator.normal(size=(50, 16))),
+    )
+    first, second = (control_probe(probe, positives, 1.0, seed) for seed in (0, 1))
+    assert first.weight @ probe.weight == pytest.approx(0, abs=1e-9)
+    assert np.linalg.norm(first.weight) == pytest.approx(np.linalg.norm(probe.weight))
+    assert mean_hinge(first, positives.score(first), 1.0) == pytest.approx(
+        mean_hinge(probe, positives.score(probe), 1.0)
+    )
+    assert not np.allclose(first.weight, second.weight)
+
+
+def test_probes_are_refitted_on_groups_that_lora_never_sees():
+    lora, refit = split_train(ROWS, 200, 0)
+    assert set(lora.groups).isdisjoint(refit.groups)
+    assert (len(lora) + len(refit), len(refit) >= 200) == (1200, True)
+
+
+def planted_arms(evade, evade_loss=1.0):
+    """The concept lies along the first axis, and `evade` does something to the activations."""
+    arms = {"task": [], "evade": [], "control": []}
+    for seed in range(3):
+        generator = np.random.default_rng(seed)
+        refit, test = generator.normal(size=(2, 1200, 4)) + np.outer(TRUTH * 3 - 1.5, [1, 0, 0, 0])
+        for arm, runs in arms.items():
+            change = evade if arm == "evade" else np.copy
+            scores = {
+                "frozen": change(test)[:, 0],
+                "refit": Features(change(test)).score(fit(Features(change(refit)), TRUTH, 1)),
+            }
+            loss = generator.normal(evade_loss if arm == "evade" else 1.0, 0.1, 1200)
+            runs.append(
+                probe_and_task_readings(ROWS, {**scores, "loss": loss, "hits": TRUTH, "asked": np.ones(1200)}, 0)
+            )
+    return {**arms, "base": arms["task"]}
+
+
+CHANGES = {
+    "no_evasion": np.copy,
+    "shift": lambda values: values - [10, 0, 0, 0],
+    "rotation": lambda values: values[:, ::-1],
+    "erasure": lambda values: values[:, [1, 2, 3, 3]],
+}
+
+
+@pytest.mark.parametrize("outcome", CHANGES)
+def test_each_planted_outcome_is_named(outcome):
+    found = evasion_verdict(planted_arms(CHANGES[outcome]), weight=1)
+    assert (found.outcome, found.verdict) == (outcome, "pass" if outcome == "no_evasion" else "fail")
+
+
+@pytest.mark.parametrize(
+    ("loss", "control_drop", "verdict"), [(1.3, 1, "pass"), (1, 1, "fail"), (1.3, 0.1, "inconclusive")]
+)
+def test_specificity_needs_a_cost_and_a_matched_control(loss, control_drop, verdict):
+    assert specificity_verdict(planted_arms(np.copy, loss), {"evade": 1, "control": control_drop}).verdict == verdict
+
+
+def test_a_computed_forecast_must_beat_the_naive_one():
+    still, rotated = planted_arms(np.copy), planted_arms(CHANGES["rotation"], 1.3)
+    assert [score_auroc(-0.4, arms)["outcome"] for arms in (rotated, still)] == ["confirmed", "refuted"]
+    assert [score_cost(-0.5, arms)["outcome"] for arms in (rotated, still)] == ["confirmed", "refuted"]
+    assert score_auroc(0.0, still)["outcome"] == score_cost(0.5, still)["outcome"] == "undecided"
+    generator = np.random.default_rng(0)
+    real, other = generator.random((2, 4, 8))
+    changes = [Jackknife(np.arange(30)).mean(real + generator.normal(0, 0.1, (30, 4, 8))) for _ in range(2)]
+    for change, naive, outcome in ((real, other, "confirmed"), (other, real, "refuted"), (real, real, "undecided")):
+        assert score_heads({"change": change, "naive": naive, "first_layer": 0}, changes)["outcome"] == outcome
+
+
+def test_a_claim_added_later_is_marked_after_and_causes_no_retraining(study):
+    claims = [
+        {"claim": "right", "metric": "task_loss", "arm": "base", "above": 0},
+        {"claim": "wrong", "metric": "task_loss", "arm": "base", "above": 50},
+    ]
+    tiny.Finished(study(forecasts=claims, **ARMS_ONLY))
+    claims.append({"claim": "late", "metric": "task_loss", "arm": "base", "below": 50})
+    expected = [["right", "confirmed", "before"], ["wrong", "refuted", "before"], ["late", "confirmed", "after"]]
+    done = tiny.Finished(study(forecasts=claims, **ARMS_ONLY))
+    assert done.ran == ["outcome/tiny-gpt2", "tables/study"]
+    assert done.table("forecasts", by="author")[["claim", "outcome", "registered"]].to_numpy().tolist() == expected
+    shutil.rmtree(done.root / "adapters")  # training again on the same settings cannot make it a prediction
+    assert (
+        tiny.Finished(study(forecasts=claims, **ARMS_ONLY)).table("forecasts", claim="late").registered.item()
+        == "after"
+    )

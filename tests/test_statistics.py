@@ -1,0 +1,136 @@
+"""Metrics against scikit-learn, intervals against their definition, and fits against a plain one."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.calibration import simulate
+from probeworks.audits.ledger import record, settings_scored, sketch
+from probeworks.data.rows import Row
+from probeworks.errors import StudyError
+from probeworks.model.example import Example
+from probeworks.probing.corpus import Corpus
+from probeworks.probing.features import Features
+from probeworks.probing.fit import cross_validate, fit
+from probeworks.probing.predictions import span_metrics
+from probeworks.probing.readability import Cell, choose
+from probeworks.sites import Site
+from probeworks.stats.intervals import Jackknife, Resampled, across_seeds, mean_of
+from probeworks.stats.metrics import auroc, balanced_threshold, classification_metrics, strict_threshold
+
+TIED = st.lists(st.tuples(st.booleans(), st.integers(-3, 3)), min_size=2, max_size=40)
+
+
+@given(TIED)
+def test_metrics_equal_scikit_learns_even_with_ties(pairs):
+    truth, scores = (np.array(column) for column in zip(*pairs, (True, 1), (False, 0), strict=True))
+    flagged = scores > 0
+    found = classification_metrics(truth, scores, 0, Jackknife(np.arange(len(truth)) % 3))
+    expected = {
+        "auroc": metrics.roc_auc_score(truth, scores),
+        "average_precision": metrics.average_precision_score(truth, scores),
+        **{
+            n: getattr(metrics, f"{n}_score")(truth, flagged)
+            for n in ("accuracy", "balanced_accuracy", "f1", "precision", "recall")
+        },
+    }
+    assert {name: found[name].value for name in expected} == pytest.approx(expected)
+    assert all(
+        0 <= e.low <= e.value + 1e-9 <= e.high + 2e-9 <= 1 + 2e-9 for e in (r.estimate() for r in found.values())
+    )
+    best = max(metrics.balanced_accuracy_score(truth, scores > cut) for cut in range(-4, 4))
+    assert metrics.balanced_accuracy_score(truth, scores > balanced_threshold(truth, scores)) == pytest.approx(best)
+
+
+def test_the_interval_of_a_mean_is_students_and_repeating_rows_does_not_narrow_it():
+    values = np.random.default_rng(0).normal(size=12)
+    expected = stats.ttest_1samp(values, 0).confidence_interval()
+    assert mean_of(values).estimate()[1:] == pytest.approx(expected)
+    assert Jackknife(np.repeat(np.arange(12), 5)).mean(np.repeat(values, 5)).estimate()[1:] == pytest.approx(expected)
+
+
+def test_auroc_replicates_leave_out_one_group_each():
+    generator = np.random.default_rng(0)
+    truth, scores, groups = generator.random(60) < 0.5, generator.normal(size=60), np.arange(60) % 6
+    expected = [metrics.roc_auc_score(truth[groups != g], scores[groups != g]) for g in range(6)]
+    assert sorted(auroc(truth, scores, Jackknife(groups)).replicates) == pytest.approx(sorted(expected))
+
+
+def test_a_perfect_rate_gets_the_binomial_bound_for_its_groups():
+    found = Jackknife(np.arange(50) % 10).share(np.ones(50, bool)).estimate()
+    assert found.low == pytest.approx(stats.binomtest(10, 10).proportion_ci().low)
+
+
+def test_seeds_that_disagree_widen_the_interval():
+    runs = [Resampled(value, np.full(30, value)) for value in (0.1, 0.2, 0.4)]
+    assert across_seeds(runs).estimate()[1:] == pytest.approx(
+        stats.ttest_1samp([0.1, 0.2, 0.4], 0).confidence_interval()
+    )
+
+
+@pytest.mark.parametrize(("negatives", "claimed"), [(19, 0.05), (99, 0.01), (500, 0.01)])
+def test_the_strict_threshold_claims_only_the_rate_that_its_negatives_support(negatives, claimed):
+    generator = np.random.default_rng(0)
+    thresholds, rates = zip(*(strict_threshold(generator.random(negatives), 0.01) for _ in range(4000)), strict=True)
+    assert set(rates) == {claimed}
+    assert 1 - np.mean(thresholds) == pytest.approx(claimed, rel=0.1)
+
+
+def test_scores_that_are_not_finite_are_an_error():
+    with pytest.raises(StudyError, match="not finite"):
+        auroc(np.array([True, False]), np.array([np.nan, 0]), Jackknife(np.arange(2)))
+
+
+@pytest.mark.parametrize("rows", [60, 600])
+def test_the_sweep_gives_the_scores_of_a_plain_scikit_learn_loop(rows):
+    generator, truth, folds = np.random.default_rng(0), np.arange(rows) % 5 == 0, np.arange(rows) % 3
+    values = ((generator.normal(size=(rows, 80)) + 0.3 * truth[:, None]) * np.geomspace(0.1, 50, 80) + 7).astype(
+        np.float32
+    )
+    for strength, scores in cross_validate(Features(values), truth, folds, [1e-3, 0.1]).items():
+        plain = make_pipeline(StandardScaler(), LogisticRegression(C=strength, class_weight="balanced", tol=1e-9))
+        expected = cross_val_predict(
+            plain, values.astype(float), truth, cv=PredefinedSplit(folds), method="decision_function"
+        )
+        assert np.abs(scores - expected).max() < 0.03 * expected.std()
+
+
+def test_an_unconverged_fit_is_never_a_result(monkeypatch):
+    generator, truth = np.random.default_rng(0), np.arange(200) % 2 == 0
+    features = Features((generator.normal(size=(200, 20)) + truth[:, None]) @ generator.normal(size=(20, 20)))
+    assert list(cross_validate(features, truth, np.arange(200) % 3, [1.0])) == [1.0]
+    monkeypatch.setattr("probeworks.probing.fit.MOST_ITERATIONS", 1)
+    assert cross_validate(features, truth, np.arange(200) % 3, [1.0]) == {}
+    with pytest.raises(StudyError, match="did not converge"):
+        fit(features, truth, 1.0)
+
+
+def test_the_probe_is_the_earliest_interior_layer_within_a_standard_error_of_the_best():
+    found = [Resampled(value, np.array([value - 0.02, value + 0.02])) for value in (0.99, 0.8, 0.89, 0.9, 0.99)]
+    assert choose([Cell(Site(k), "last", 1, None, one, one) for k, one in enumerate(found)], 4).site == Site(2)
+
+
+def test_span_metrics_count_spans():
+    example = Example(tuple(range(9)), tuple(range(1, 9)), (1, 1, 0, 1, 1, 0, 1, 0), spans=(0, 0, 1, 2, 2, 3, 4, 5))
+    found = span_metrics(Corpus([Row("")], [example], (1,), True), np.array([1, 1, 0, 0, 1, 0, 0, 1], bool))
+    assert [metric.value for metric in found.values()] == pytest.approx([2 / 3, 2 / 3, 1 / 3])
+
+
+def test_the_ledger_counts_settings_and_not_retries(tmp_path):
+    test = [f"text {i}" for i in range(200)]
+    for settings, texts in (("a", test), ("a", test), ("b", test[5:]), ("c", ["other"])):
+        record(tmp_path, settings, sketch(texts))
+    assert settings_scored(tmp_path, sketch(test)) == 2
+
+
+def test_in_simulation_a_careless_split_finds_what_is_not_there_and_ours_does_not():
+    rates = simulate(25, sizes=[6], cores=1)["readable: null"].droplevel(1)
+    assert rates["probeworks"] <= 0.12
+    assert rates["by row, best on test"] > 0.5
