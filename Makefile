@@ -19,6 +19,9 @@ lint: .venv/ready
 bench: .venv/ready
 	$(BIN)/python benchmarks/run.py
 
+docs/config.md: src/probeworks/config/schema.py .venv/ready
+	$(BIN)/python -m probeworks.config.reference > $@
+
 .venv/ready: requirements.txt pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --requirement requirements.txt --editable .

@@ -1,16 +1,19 @@
 """Tiny random models and made-up data, so that no test needs a download."""
 
 import random
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
 import torch
 import transformers
+import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from probeworks.config.loading import merge, parse_study
 from probeworks.tables import read_table
-from probeworks.workflow.places import Results
+from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.plan import Plan
 from probeworks.workflow.runner import execute
 
@@ -140,3 +143,19 @@ def select(root, name, **where):
     for column, value in where.items():
         table = table[table[column] == value]
     return table
+
+
+def table_bytes(root):
+    return {path.name: path.read_bytes() for path in sorted(Path(root, "tables").glob("*.csv"))}
+
+
+def command(program, *arguments, **options):
+    """Run `snakemake` or `probeworks` as a user would."""
+    own = ["--snakefile", str(WORKFLOW / "Snakefile")] if program == "snakemake" else []
+    line = [Path(sys.executable).with_name(program), *arguments, *own]
+    return subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+
+
+def write_study(study, path="study.yaml"):
+    Path(path).write_text(yaml.safe_dump(study))
+    return path
