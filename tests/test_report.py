@@ -100,7 +100,9 @@ def test_a_flipped_verdict_gives_a_null_result_paper(root):
 
 def test_no_result_is_typed_into_a_template():
     for template in (WORKFLOW / "report" / "templates").glob("*.md"):
-        assert not re.search(r"\d\.\d|\d%", re.sub(r"{{.*?}}|{%.*?%}", "", template.read_text(), flags=re.S)), template
+        assert not re.search(
+            r"\d\.\d|\d%", re.sub(r"{{.*?}}|{%.*?%}|95% interval", "", template.read_text(), flags=re.S)
+        ), template
 
 
 def test_stages_that_were_off_leave_no_trace(study, whole):
@@ -179,7 +181,7 @@ def test_the_bundle_compiles_with_no_undefined_reference_and_takes_a_venues_styl
     )
     text = compile_bundle(whole.root / "report")
     assert f"Ours:{whole.value('metrics', subject='probe', metric='auroc'):.3f}" in squeezed(text)
-    assert "Alain and Bengio" in text
+    assert "AlainandBengio,2016" in squeezed(text)
 
 
 def visit(report):

@@ -181,6 +181,12 @@ def test_transfer_sets_are_scored_without_their_overlap(study):
     assert set(done.table("transfer", train="main", test="copied").rows) == {(done.table("split").part == "test").sum()}
     assert set(done.table("transfer", train="main", test="quiet").metric) == {"fpr", "strict_fpr"}
     assert done.table("metrics", subject="probe", metric="strict_fpr").chance.item() == pytest.approx(1 / 31)
+    assert done.verdict("transfer").verdict == "fail"
+    assert "fails on other data" in (done.root / "report" / "post.md").read_text()
+    assert (
+        tiny.Finished(study(transfer={"copied": "copied.csv"}, stages=[], name="same")).verdict("transfer").verdict
+        == "pass"
+    )
     assert done.value("metrics", subject="outside:judge", metric="auroc") == 1
 
 

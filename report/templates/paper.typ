@@ -34,10 +34,12 @@
 #let numbered(kind, number, name, caption, body) = {
   let caption = block(width: 100%, align(left, text(size: 9.2pt)[*#kind #number.* #caption]))
   let parts = if kind == "Table" { (caption, body) } else { (body, caption) }
-  block(width: 100%, breakable: false, above: 1.5em, below: 1.5em)[#metadata(none)#name#align(center, stack(spacing: 0.7em, ..parts))]
+  let whole = block(width: 100%, breakable: false, above: 1.5em, below: 1.5em)[#metadata(none)#name#align(center, stack(spacing: 0.7em, ..parts))]
+  if name in (<tab:verdicts>, <tab:inputs>) { whole } else { place(auto, float: true, clearance: 1.4em, whole) }
 }
 
-#align(center, block(width: 92%, below: 1.6em)[
+// A float itself, so that no figure can land above it.
+#place(top + center, float: true, block(width: 92%)[
   #par(justify: false, text(size: 17pt, weight: "bold", hyphenate: false)[<< title >>])
 <% if authors %>
   #text(size: 11pt)[<< form.text(authors | join(", ")) >>]
@@ -47,6 +49,7 @@
 
 << body >>
 
+#place.flush()
 #heading(numbering: none)[References]
 #text(size: 9.2pt, grid(
   columns: (auto, 1fr),

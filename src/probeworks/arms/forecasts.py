@@ -32,7 +32,7 @@ def score_auroc(movement: float, arms: Arms) -> dict[str, Any]:
     seen = reading(arms, "frozen_auroc", "evade", "base").estimate()
     # Past half way to the forecast, an outcome is nearer to it than to no change.
     nearer = [(end - movement / 2) * movement for end in (seen.low, seen.high)]
-    claim = f"Evasion training will move the frozen probe's AUROC by {movement:+.3f}."
+    claim = f"Evasion training will move the frozen probe's AUROC by {movement:+.3f}.".replace("-", "−")
     rule = "Seen: frozen AUROC, evade less base. It must be nearer to the forecast than to zero."
     return _row(claim, rule, movement, seen, min(nearer) > 0, max(nearer) < 0)
 

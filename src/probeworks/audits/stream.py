@@ -163,5 +163,7 @@ def stream_verdict(model: Model, probe: Probe, examples: Sequence[Example], stre
         live += [token.score for token in scored]
     offline = score_examples(replace(probe, pooling="none"), model, finished)
     gap = float(np.abs(offline - np.array(live)).max() / max(offline.std(), probe.spread))
-    reason = f"Over {len(live)} tokens, live and offline scores differ by at most {gap:.0e} standard deviations."
+    reason = (
+        f"Over {len(live)} tokens, live and offline scores differ by at most {max(gap, 1e-6):.6f} standard deviations."
+    )
     return Verdict("stream", "pass" if gap < 3 * tolerance(model.dtype) else "fail", reason)

@@ -10,6 +10,14 @@ from probeworks.data.rows import Row
 from probeworks.errors import StudyError
 
 FROZEN_DATE = date(2024, 7, 26)  # templates that print today's date would change the tokens daily
+# A macro that hides the real clock: transformers passes no functions to a template.
+_CLOCK = (
+    "{% macro strftime_now(format) %}{{ format"
+    + "".join(
+        f" | replace('%{code}', '{FROZEN_DATE.strftime(f'%{code}')}')" for code in (*"aAbBdeFHIjmMpSyY", "-d", "-m")
+    )
+    + " }}{% endmacro %}"
+)
 _MARKER = "\ue000turn\ue001"
 
 
@@ -17,9 +25,8 @@ def render_chat(tokenizer: Any, row: Row, messages: list[dict], arguments: Mappi
     if not tokenizer.chat_template:
         raise StudyError(f"{row.place} is a chat, but the model has no chat template. Use an instruction-tuned one.")
     try:
-        return tokenizer.apply_chat_template(
-            messages, tokenize=False, strftime_now=FROZEN_DATE.strftime, **arguments, **more
-        )
+        template = _CLOCK + tokenizer.get_chat_template()
+        return tokenizer.apply_chat_template(messages, tokenize=False, chat_template=template, **arguments, **more)
     except jinja2.TemplateError as error:
         raise StudyError(f"{row.place}: the model's chat template refuses this chat: {error}") from error
 

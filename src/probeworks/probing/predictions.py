@@ -65,7 +65,8 @@ def worst_errors(found: Assessment, classes: Sequence[str]) -> pd.DataFrame:
     table["piece"] = [piece for example in test.examples for piece in example.pieces] if test.per_token else ""
     wrong = table[table.flagged != table.positive].assign(distance=lambda t: (t.score - found.threshold).abs())
     worst = wrong.sort_values("distance", ascending=False, kind="stable").drop_duplicates(["row", "positive"])
-    worst = worst.groupby("positive").head(WORST)
+    rank = worst.groupby("positive").cumcount().sort_values(kind="stable")  # the two kinds take turns
+    worst = worst.loc[rank.index[rank < WORST]]
     texts = [test.rows[owner].own_words for owner in test.owners[worst.index]]
     quoted = [text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "…" for text in texts]
     return worst[["row", "label", "score", "flagged", "piece"]].assign(text=quoted)

@@ -1,6 +1,6 @@
 """Scoring other datasets with the frozen probe, and probes fitted on them with one another."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,13 @@ import numpy as np
 from probeworks.config.schema import MAIN
 from probeworks.data.split import CALIBRATION, TEST, TRAIN
 from probeworks.probing.corpus import Corpus
+from probeworks.probing.evaluation import readable_verdict
 from probeworks.probing.features import Features, Linear
 from probeworks.probing.fit import fit
 from probeworks.probing.probe import Probe
-from probeworks.stats.intervals import Resampled, estimate_rows
+from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
 from probeworks.stats.metrics import auroc, balanced_threshold
+from probeworks.verdict import Verdict
 
 
 def _has_both(corpus: Corpus) -> bool:
@@ -58,3 +60,16 @@ def transfer_rows(
                     strictly = _readings(rows, scores, strict_threshold)
                     found |= {f"strict_{name}": value for name, value in strictly.items() if name != "auroc"}
                 yield from estimate_rows(found, train=trained_on, test=tested_on, rows=len(rows))
+
+
+def transfer_verdicts(rows: Sequence[Mapping[str, Any]]) -> list[Verdict]:
+    """The frozen probe is as readable as on its worst set. No verdict if no set holds both classes."""
+    aurocs = {
+        row["test"]: Estimate(row["value"], row["low"], row["high"])
+        for row in rows
+        if row["train"] == MAIN != row["test"] and row["metric"] == "auroc"
+    }
+    said = " and ".join(f"{found} on {name}" for name, found in aurocs.items())
+    each = (readable_verdict(found).verdict for found in aurocs.values())
+    worst = sorted(each, key=("fail", "inconclusive", "pass").index)[:1]
+    return [Verdict("transfer", verdict, f"The frozen probe's AUROC is {said}.") for verdict in worst]

@@ -126,6 +126,8 @@ class Findings:
                 f"The tables {listing(sorted(missing))} are missing. Restore them, or run the study again."
             )
         tables = {name: table for name, table in tables.items() if quote_data or name not in QUOTING_TABLES}
+        if "verdicts" in tables:  # set with real minus signs, as the other numbers are
+            tables["verdicts"]["reason"] = tables["verdicts"].reason.str.replace(r"(?<!\w)-(?=\d)", "−", regex=True)
         digests = {name: held for name, held in manifest["tables"].items() if name in tables}
         edited = [name for name, held in digests.items() if file_digest(root / "tables" / f"{name}.csv") != held]
         return Findings(manifest, tables, by_model(tables, manifest["models"]), edited)

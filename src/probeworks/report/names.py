@@ -12,6 +12,8 @@ NAMES = {
     "control_task": "Control task",
     "auroc": "AUROC",
     "average_precision": "Average precision",
+    "probe_auroc": "Probe’s AUROC",
+    "behaviour_auroc": "Answers’ AUROC",
     "f1": "F1",
     "fpr": "False-positive rate",
     "strict_recall": "Recall, strict threshold",

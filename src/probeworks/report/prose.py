@@ -37,7 +37,7 @@ def _series(items: Iterable[Any]) -> str:
 
 
 def _percent(share: float) -> str:
-    return f"{100 * share:.1f}%" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
+    return f"{round(100 * share, 1):g}%" if 0 < share < 0.095 or 0.995 <= share < 1 else f"{share:.0%}"
 
 
 @dataclass
@@ -89,7 +89,8 @@ class Floats:
                 )
             lines.append(
                 (
-                    f"Row {rows.row.iloc[0]}" + (f", {rows.label.iloc[0]}" if "label" in rows and not marked else ""),
+                    f"Row {rows.row.iloc[0]}"
+                    + (f", labelled {rows.label.iloc[0]}" if "label" in rows and not marked else ""),
                     tokens,
                 )
             )

@@ -21,7 +21,7 @@ from probeworks.probing.predictions import (
     span_metrics,
     worst_errors,
 )
-from probeworks.probing.transfer import transfer_rows
+from probeworks.probing.transfer import transfer_rows, transfer_verdicts
 from probeworks.progress import log
 from probeworks.sites import Site
 from probeworks.stages.probed import Probed
@@ -102,11 +102,13 @@ def run(context: Context) -> None:
     context.table("curves", curve_table(found))
     context.table("calibration", calibration_table(found))
     context.table("errors", worst_errors(found, classes))
+    transferred = []
     if context.study.transfer:
         strict = {settings.strict_threshold_on or MAIN: strict_threshold(negatives, settings.strict_fpr)[0]}
-        context.table("transfer", transfer_rows(inputs.corpus, probe, inputs.features, strict))
+        transferred = list(transfer_rows(inputs.corpus, probe, inputs.features, strict))
+        context.table("transfer", transferred)
     text = {name: other for name, other in others.items() if name in TEXT_BASELINES}
-    context.verdicts(readable_verdict(own.estimate()), beats_text_verdict(own, text))
+    context.verdicts(readable_verdict(own.estimate()), beats_text_verdict(own, text), *transfer_verdicts(transferred))
     context.facts = {"test_set": test_set, "test_units": len(found.test), "strict_negatives": len(negatives)}
     beside = "".join(f"; {TEXT_BASELINES[name]} {other.value:.3f}" for name, other in text.items())
     log.info("The probe (%s, %s pooling) has test AUROC %s%s", probe.site, probe.pooling, own.estimate(), beside)

@@ -74,16 +74,10 @@ def attack(model: ModelFindings) -> Figure:
             axes.vlines(x, evasion.low, evasion.high, color=colour, linewidth=0.7, alpha=0.6)
             axes.plot(x, evasion.value, color=colour, marker=marker, label=label, linestyle="none", markersize=4.5)
             if kind == "attack" and axes is left:
-                for place, penalty, share in zip(x, evasion.penalty, evasion.value, strict=True):
-                    axes.annotate(
-                        f"{penalty:g}",
-                        (place, share),
-                        (0, 5),
-                        textcoords="offset points",
-                        ha="center",
-                        size=7,
-                        color=colour,
-                    )
+                for rank, index in enumerate(x.argsort()):
+                    offset = (6 if rank % 2 else -6, 4)  # neighbours would overlap
+                    text, place = f"{evasion.penalty.iloc[index]:g}", (x[index], evasion.value.iloc[index])
+                    axes.annotate(text, place, offset, textcoords="offset points", ha="center", size=7, color=colour)
     reference(left, x=model.result("obfuscation", metric="kl_budget").value, label="KL budget")
     left.set(xscale="log", xlabel="KL from the clean output (nats)", ylabel="Share that evade", ylim=(-0.05, 1.14))
     left.xaxis.set_major_formatter("{x:g}")
