@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: report test lint bench
+.PHONY: report test test-slurm faults lint bench
 
 report: .venv/ready
 	$(BIN)/snakemake --cores all
 
 test: .venv/ready
 	$(BIN)/pytest --numprocesses auto
+
+test-slurm: .venv/ready
+	tests/slurm.sh $(BIN)/pytest tests/test_slurm.py
+
+faults: .venv/ready
+	$(BIN)/python tests/fault_trial.py
 
 lint: .venv/ready
 	$(BIN)/ruff check

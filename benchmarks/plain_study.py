@@ -248,10 +248,8 @@ def edited(network, batch, module, edit, asked):
 
 
 with timed("causal"), torch.no_grad():
-    causal = study["audits"]["causal"]
-    odds = torch.cat(
-        [says(model, *run(model, batch, True))[:, 1, answers] for batch in batches(asked := some(test, 256))]
-    )
+    causal, asked = study["audits"]["causal"], some(test, 256)
+    odds = torch.cat([says(model, *run(model, batch, True))[:, 1, answers] for batch in batches(asked)])
     tables["behaviour"].append({"value": roc_auc_score(truth[asked], odds[:, 1] - odds[:, 0])})
 
     def gap(labels):
@@ -262,7 +260,8 @@ with timed("causal"), torch.no_grad():
     plan = [(way, scale) for way in (weight, gap(truth[train]), isotropic[0]) for scale in (0.5, 1, 2)]
     plan += [(way, 1) for way in (*isotropic[1:], *(direction(labels)[0] for labels in shuffles))]
     step = causal["strength"] * gap(truth[train]).norm()
-    edits = [lambda x, v=sign * scale * step * way / way.norm(): x + v for way, scale in plan for sign in (-1, 1)]
+    vectors = [sign * scale * step * way / way.norm() for way, scale in plan for sign in (-1, 1)]
+    edits = [vector.add for vector in vectors]
     centre, precision = (
         torch.tensor(site[train].mean(0)),
         torch.linalg.pinv(torch.tensor(ledoit_wolf(site[train])[0]).float()),

@@ -12,6 +12,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tiny
+from fault_trial import trial
 from filelock import FileLock
 
 import probeworks
@@ -182,3 +183,20 @@ def test_local_jobs_take_a_gpu_each(whole, monkeypatch, tmp_path):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
         with own_gpu(job):
             assert os.environ["CUDA_VISIBLE_DEVICES"] == "1"
+
+
+def test_a_killed_run_goes_on_with_no_unlocking_and_ends_with_the_same_tables(study):
+    [(_, _, same, output)] = trial(study(arms={"seeds": 1}), kills=1, seed=0)
+    assert same, output
+
+
+def test_a_nan_is_named_in_the_terminal_and_the_last_good_report_stays(study):
+    path = tiny.write_study(study(stages=[], models=[tiny.save(network := tiny.network(), "model")]))
+    before = tiny.Finished(load_study(path).model_dump(), report=True).root
+    expected = tiny.table_bytes(before), (before / "report" / "paper.pdf").read_bytes()
+    network.transformer.wte.weight.data[tiny.tokenizer().encode(" bold")] = float("nan")
+    tiny.save(network, "model")
+    done = tiny.command("probeworks", "run", path)
+    assert done.returncode == 1
+    assert "not finite" in done.stdout
+    assert (tiny.table_bytes(before), (before / "report" / "paper.pdf").read_bytes()) == expected

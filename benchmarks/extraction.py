@@ -1,0 +1,119 @@
+"""Extraction against the peers and the machine's matrix-product rate, and streaming against `generate`."""
+
+import json
+import subprocess
+import sys
+import time
+import venv
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+from extractors import PEERS
+from inputs import extraction_cases
+
+import probeworks
+from probeworks.model.anatomy import LINEAR
+from probeworks.model.kernels import has_wide_products, product
+from probeworks.model.tokenise import rows_from
+from probeworks.probing.probe import Probe
+from probeworks.sites import Site
+
+HERE = Path(__file__).resolve().parent
+
+
+def quickest(work, repeats=3):
+    def once():
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return min(once() for _ in range(repeats))
+
+
+def product_rates():
+    """FLOP/s of torch's default float32 product, and of the fastest one that this machine has."""
+    left, right = torch.randn(2, 2048, 2048)
+    kernels = [torch.mm, *([product] if has_wide_products() else [])]
+    rates = [2 * 2048**3 / quickest(lambda kernel=kernel: kernel(left, right), 10) for kernel in kernels]
+    return rates[0], max(rates)
+
+
+def peers_python(folder):
+    if not folder.exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", "--requirement", HERE / "peers.txt"], check=True)
+    return folder / "bin" / "python"
+
+
+def useful_flops(model, texts):
+    """Of the linear layers, on the distinct prefixes: padding, attention and repeated work count against us."""
+    ids = [example.ids for example in model.tokeniser()(rows_from(texts))]
+    blocks = [
+        [m for m in model.network.get_submodule(block.path).modules() if isinstance(m, LINEAR)]
+        for block in model.blocks
+    ]
+    weights = sum(module.weight.numel() for block in blocks for module in block)
+    tail = sum(
+        model.network.get_submodule(path).weight.numel() for path in model.blocks[-1].tail
+    )  # runs at last tokens only
+    return 2 * len({one[: end + 1] for one in ids for end in range(len(one))}) * (weights - tail) + 2 * len(ids) * tail
+
+
+def extraction(name, sentences, peers):
+    cases, found = extraction_cases([text for text, _ in sentences]), {}
+    Path("texts.json").write_text(json.dumps(cases))
+    for tool in ("probeworks", *PEERS):
+        python = peers_python(peers) if tool in PEERS else sys.executable
+        subprocess.run(
+            [python, HERE / "extractors.py", tool, name, "texts.json", "found.npz"], check=True, capture_output=True
+        )
+        found[tool] = dict(np.load("found.npz"))
+    model, ours, (default_rate, best_rate) = probeworks.load_model(name), found.pop("probeworks"), product_rates()
+    for case, texts in cases.items():
+        seconds, values = (ours[f"{what}/{case}/as given"] for what in ("seconds", "values"))
+        row = {"model": name, "input": case, "seconds": f"{seconds:.2f}"}
+        for order in ("as given", "sorted"):
+            for tool, theirs in found.items():
+                error = np.linalg.norm(theirs[f"values/{case}/{order}"] - values, axis=-1) / np.linalg.norm(
+                    values, axis=-1
+                )
+                assert error.max() < 1e-3, f"{tool} disagrees on {case}: {error.max()}"
+            least, fastest = min((theirs[f"seconds/{case}/{order}"], tool) for tool, theirs in found.items())
+            row[f"fastest peer, {order}"] = f"{least / seconds:.1f}× ({fastest})"
+        rate = useful_flops(model, texts) / seconds
+        yield row | {
+            "of torch.mm": f"{rate / default_rate:.0%}",
+            "of the best product": f"{rate / best_rate:.0%} of {best_rate / 1e9:.0f} GFLOP/s",
+        }
+
+
+def streaming(name, sentences):
+    model, stock = (
+        probeworks.load_model(name),
+        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32),
+    )
+    probe, tokenizer = (
+        Probe(np.ones(model.config.hidden_size), 0.0, Site(len(model.blocks) // 2), "mean"),
+        model.tokenizer,
+    )
+    tokenizer.pad_token, stock.generation_config.eos_token_id = tokenizer.eos_token, None
+    for count, new in ((1, 32), (8, 96)):
+        prompts = [text for text, _ in sentences[:count]]
+        batch = tokenizer(
+            [tokenizer.bos_token + text for text in prompts], padding=True, padding_side="left", return_tensors="pt"
+        )
+
+        def ours(prompts=prompts, new=new):
+            return list(probeworks.stream(model, probe, prompts, new, stop_at_end=False))
+
+        def plain(batch=batch, new=new):
+            return stock.generate(**batch, max_new_tokens=new, do_sample=False, pad_token_id=tokenizer.pad_token_id)
+
+        assert [token.token for token in ours() if token.generated and token.prompt == 0] == plain()[0, -new:].tolist()
+        yield {
+            "model": name,
+            "input": f"{count} × {new} new tokens",
+            "time ÷ generate's": f"{quickest(ours) / quickest(plain):.2f}",
+        }

@@ -1,0 +1,41 @@
+"""Time probeworks beside its peers and a plain script, after checking that their values agree."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from extraction import extraction, streaming
+from inputs import labelled_sentences
+from studies import against_plain, growth
+
+from probeworks.workflow.launch import usable_cores
+from probeworks.workflow.machine import hardware
+
+PARTS = ("extraction", "streaming", "studies", "growth")
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--models", nargs="+", default=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+parser.add_argument("--growth-model", default="EleutherAI/pythia-70m")
+parser.add_argument(
+    "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: the reviews)"
+)
+parser.add_argument("--folder", type=Path, default=Path("results/benchmarks"), help="for scratch files and the peers")
+arguments = parser.parse_args()
+
+paths, folder = [str(Path(path).resolve()) for path in arguments.sentences], arguments.folder.resolve()
+folder.mkdir(parents=True, exist_ok=True)
+with contextlib.chdir(folder):
+    sentences = labelled_sentences(paths)
+    tables = {
+        "extraction": (row for name in arguments.models for row in extraction(name, sentences, folder / "peers")),
+        "streaming": (row for name in arguments.models for row in streaming(name, sentences)),
+        "studies": (row for name in [*arguments.models, None] for row in against_plain(name, sentences)),
+        "growth": growth(arguments.growth_model, sentences),
+    }
+    print(f"{usable_cores()} cores of {hardware()}")
+    for part in arguments.parts:
+        for number, row in enumerate(tables[part]):
+            if not number:
+                print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
+            print(f"| {' | '.join(row.values())} |", flush=True)

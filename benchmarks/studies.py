@@ -1,0 +1,136 @@
+"""Whole studies through `probeworks run`: against the plain script, and as the rows grow."""
+
+import json
+import shutil
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+from inputs import made_up
+
+from probeworks.config.loading import load_study, read_settings
+from probeworks.tables import read_table
+from probeworks.workflow.launch import usable_cores
+from probeworks.workflow.places import WORKFLOW, Results
+from probeworks.workflow.plan import Plan
+
+SMALL = {
+    "behaviour": {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}},
+    "audits": {"obfuscation": {"rows": 8, "steps": 10}, "causal": {"rows": 24}},
+    "arms": {"seeds": 1, "steps": 12, "fluency_rows": 16},
+    "heads": {"rows": 24},
+}
+COMPARED = {
+    "cache": "extraction",
+    "readability": "sweep",
+    "arm": "arms",
+    "heads": "heads",
+    "obfuscation": "attack",
+    "causal": "steering",
+}
+
+
+def watched(line):
+    """Seconds, and the most memory that any one process held."""
+    started, peak = time.perf_counter(), 0
+    with Path("output.log").open("w") as log, psutil.Popen(line, stdout=log, stderr=log) as process:
+        while process.poll() is None:
+            try:
+                peak = max([peak, *(child.memory_info().rss for child in process.children(recursive=True))])
+            except psutil.NoSuchProcess:
+                continue
+            time.sleep(0.2)
+    assert process.returncode == 0, Path("output.log").read_text()[-2000:]
+    return time.perf_counter() - started, peak
+
+
+def run(settings, *, anew=True):
+    results = Results.named(settings["name"])
+    if anew:
+        shutil.rmtree(results.root, ignore_errors=True)
+    Path("study.json").write_text(json.dumps(settings))
+    return *watched([Path(sys.executable).with_name("probeworks"), "run", "study.json"]), Plan.load(results)
+
+
+def write_rows(rows):
+    pd.DataFrame(rows, columns=["text", "label"]).astype({"label": int}).to_csv("rows.csv", index=False)
+    return {"path": "rows.csv"}
+
+
+def run_plain(settings, plan):
+    root, study = plan.results.root, load_study(settings)
+    rows = pd.DataFrame(json.loads((plan.results.folder("data/study") / "rows.json").read_text())["rows"])
+    [flagged], [chosen] = (
+        plan.facts("data/study")["flagged"],
+        read_table(root / "tables" / "probe.csv").to_dict("records"),
+    )
+    rows.assign(row=rows.number, positive=rows.label == flagged).to_csv("plain.csv", index=False)
+    answers = [answer for _, answer in sorted(study.behaviour.answers.items(), key=lambda item: item[0] == flagged)]
+    Path("plain.json").write_text(json.dumps({**study.model_dump(), "chosen": chosen, "answers": answers}))
+    Path("plain").mkdir(exist_ok=True)
+    seconds, _ = watched(
+        [sys.executable, Path(__file__).with_name("plain_study.py"), "plain.csv", "plain.json", "plain"]
+    )
+    ours, theirs = (read_table(folder / "predictions.csv").score for folder in (root / "tables", Path("plain")))
+    assert np.abs(ours - theirs).max() < 0.05 * ours.std(), "the probes disagree"
+    ours, theirs = read_table(root / "tables" / "arms.csv"), pd.read_csv("plain/arms.csv")
+    assert abs(ours.query("arm == 'base' and metric == 'task_accuracy'").value.item() - theirs.task_accuracy[0]) < 1e-4
+    return seconds, json.loads(Path("plain/seconds.json").read_text())
+
+
+def against_plain(name, sentences):
+    """Without a model's name, the default study."""
+    default = read_settings(WORKFLOW / "config" / "config.yaml")
+    settings = {"name": "small", "models": [name], "data": write_rows(sentences[:400]), **SMALL} if name else default
+    seconds, _, plan = run(settings)
+    plain_seconds, plain = run_plain(settings, plan)
+    used = Counter()
+    for job in plan.jobs.values():  # our jobs share the cores, so stages are compared in core-seconds
+        used[job.stage] += plan.record(job.id)["seconds"] * plan.record(job.id)["threads"]
+    # Scheduling and imports: the same run with nothing to compute. `tokenise` stands for each job's loading.
+    shutil.rmtree(plan.results.work / "receipts")
+    loading = used["tokenise"] * sum(job.model is not None for job in plan.jobs.values()) / usable_cores()
+    yield {
+        "study": f"{name}, 400 texts" if name else "default",
+        "seconds": f"{seconds:.0f}",
+        "whole": f"{plain_seconds / seconds:.1f}×",
+        **{label: f"{plain[stage] * usable_cores() / used[stage]:.1f}×" for stage, label in COMPARED.items()},
+        "start-up": f"{(run(settings, anew=False)[0] + loading) / seconds:.0%}",
+    }
+
+
+def growth(name, sentences):
+    def extracted(plan):
+        return sum(plan.facts(job)["extracted"] for job in plan.jobs if job.startswith("cache/"))
+
+    for level in ("auto", "token"):
+        found = []
+        for count in (10_000, 100_000):
+            data = {**write_rows(made_up(sentences, count)), "level": level}
+            settings = {"name": "growth", "models": [name], "data": data, "probe": {"layers": [2, 3]}, "stages": []}
+            found.append(run(settings))
+            if (level, count) == ("auto", 10_000):
+                write_rows(made_up(sentences, 10_100))
+                more = extracted(run(settings, anew=False)[2])
+                write_rows([(text, 1 - label) for text, label in made_up(sentences, 10_100)])
+                relabelled = extracted(
+                    run({**settings, "seed": 1, "probe": {"layers": [2, 3], "c": [0.03]}}, anew=False)[2]
+                )
+        (small, _, _), (large, peak, plan) = found
+        facts = plan.facts(next(job for job in plan.jobs if job.startswith("tokenise/")))
+        allowed = 4 * facts["parameters"] + 2e9 + 4 * facts["vectors"] * facts["width"]
+        yield {
+            "model": name,
+            "input": f"{facts['vectors']:,} {'labelled tokens' if level == 'token' else 'texts'}",
+            "seconds": f"{large:.0f}",
+            "time ÷ a tenth's": f"{large / small:.1f}",
+            "peak memory ÷ limit": f"{peak / allowed:.2f} ({peak / 1e9:.1f} GB)",
+            "extracted for 100 more rows; for new labels, split and C": f"{more}; {relabelled}"
+            if level == "auto"
+            else "",
+        }
+        shutil.rmtree(plan.results.root)
