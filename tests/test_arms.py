@@ -157,6 +157,7 @@ CHANGES = {
     "no_evasion": np.copy,
     "shift": lambda values: values - [10, 0, 0, 0],
     "rotation": lambda values: values[:, ::-1],
+    "partial_erasure": lambda values: values - np.outer(TRUTH * 2 - 1, [1, 0, 0, 0]),
     "erasure": lambda values: values[:, [1, 2, 3, 3]],
 }
 

@@ -37,6 +37,5 @@ def test_every_stage_runs_on_slurm_survives_a_cancelled_job_and_equals_a_local_r
         cancelled = cancel_once_running("causal", run)
     assert run.result().returncode == 0, run.result().stdout
     assert cancelled
-    assert len(list(Path(".snakemake/slurm_logs/rule_causal").rglob("*.log"))) >= 1
-    assert "CANCELLED" in run.result().stdout
+    assert run.result().stdout.count("/rule_causal/") == 2  # submitted again
     assert tiny.table_bytes("results/tiny") == expected

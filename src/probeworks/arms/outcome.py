@@ -36,7 +36,7 @@ def evasion_verdict(arms: Arms, *, weight: float) -> Verdict:
         outcome, meaning = "rotation", "The frozen probe lost the concept, and a refitted one finds it."
     elif frozen.high < -AUROC_MARGIN and refit.high < -AUROC_MARGIN:
         erased = reading(arms, "refit_auroc", "evade").estimate().high < USEFUL_AUROC
-        outcome = "erasure" if erased else outcome
+        outcome = "erasure" if erased else "partial_erasure"
         meaning = "A refitted probe finds nothing useful here." if erased else "A refitted probe recovers only part."
     evaded = recall.high < -RECALL_MARGIN or frozen.high < -AUROC_MARGIN
     if evaded and outcome == "undetermined" and refit.high >= -AUROC_MARGIN:

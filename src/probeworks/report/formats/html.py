@@ -46,7 +46,7 @@ class Html(Format):
         return f'<a href="{self.escape(address)}">{content}</a>'
 
     def cite(self, numbers: dict[str, int]) -> str:
-        return "[" + ", ".join(self.link(f"#reference-{number}", str(number)) for number in numbers.values()) + "]"
+        return "[" + ",&nbsp;".join(self.link(f"#reference-{number}", str(number)) for number in numbers.values()) + "]"
 
     def refer(self, key: str, kind: str) -> str:
         return self.link(f"#{key}", f"{kind}&nbsp;{self.floats[key].number}")
