@@ -13,7 +13,6 @@ import probeworks
 from probeworks.arms import training
 from probeworks.arms.adapters import fresh_adapter
 from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
-from probeworks.arms.measure import site_features
 from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
 from probeworks.arms.outcome import evasion_verdict, specificity_verdict
 from probeworks.arms.readings import probe_and_task_readings
@@ -21,6 +20,7 @@ from probeworks.config.schema import Training
 from probeworks.data.rows import Row
 from probeworks.errors import StudyError
 from probeworks.model.example import Example
+from probeworks.probing.apply import site_features
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.fit import fit

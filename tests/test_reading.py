@@ -164,6 +164,8 @@ def test_a_sample_takes_whole_groups():
         ("a.csv", "text,label\nfine,1\n,0\n", "a.csv, line 3, column 'text'.*no text"),
         ("a.csv", "text,label\nfine,1\nwell, not so,0\n", "line 3: 3 cells"),
         ("a.csv", "text,label\n#NAME?,1\n", "spreadsheet's error"),
+        ("a.csv", "text,label\nfine,1\nunsure,NaN\n", "line 3, column 'label'.*missing label"),
+        ("a.csv", "text,label\nfine,1\nunsure,#N/A\n", "line 3, column 'label'.*missing label"),
         ("a.tsv", 'text\tlabel\n"open\t1\nshut"\t0\n', "data.quotes"),
         ("a.csv", "text,label\n" + "x" * 1_000_001 + ",1\n", "limit of 1,000,000"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": ', "not valid JSON.*line 2"),
@@ -179,6 +181,12 @@ def test_a_sample_takes_whole_groups():
 def test_what_cannot_be_read_gets_a_message_with_its_place(name, content, message):
     with pytest.raises(StudyError, match=message):
         read(name, content)
+
+
+def test_a_label_that_looks_missing_can_be_left_out_or_kept_as_a_class():
+    content = "text,label\nfine,eng\nunsure,nan\n"
+    assert [row.label for row in read("a.csv", content, ignore="nan")] == ["eng"]
+    assert [row.label for row in read("a.csv", label_map={"nan": "Min Nan"})] == ["eng", "Min Nan"]
 
 
 def test_a_compressed_file_past_the_size_limit_is_refused(monkeypatch):

@@ -35,7 +35,7 @@ def labelled(texts, **columns):
 def test_groups_copies_near_copies_and_chains_of_them_stay_together():
     texts, groups = unrelated(100), [f"g{i}" for i in range(100)]
     texts[1] = f"  {texts[0].upper()}!! "
-    groups[2] = " G1"
+    groups[1], groups[2] = "film 1", " Film\u00a0 \uff11"
     texts[3] = texts[2][:20] + "zz" + texts[2][22:]
     rows = load(labelled(texts, g=groups), group="g").rows
     assert len({(row.group, row.part) for row in rows[:4]}) == 1

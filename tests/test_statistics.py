@@ -88,18 +88,22 @@ def test_scores_that_are_not_finite_are_an_error():
         auroc(np.array([True, False]), np.array([np.nan, 0]), Jackknife(np.arange(2)))
 
 
+@pytest.mark.parametrize("device", [None, "cpu"], ids=["numpy", "torch"])
 @pytest.mark.parametrize("rows", [60, 600])
-def test_the_sweep_gives_the_scores_of_a_plain_scikit_learn_loop(rows):
+def test_the_sweep_gives_the_scores_of_a_plain_scikit_learn_loop(rows, device):
     generator, truth, folds = np.random.default_rng(0), np.arange(rows) % 5 == 0, np.arange(rows) % 3
     values = ((generator.normal(size=(rows, 80)) + 0.3 * truth[:, None]) * np.geomspace(0.1, 50, 80) + 7).astype(
         np.float32
     )
-    for strength, scores in cross_validate(Features(values), truth, folds, [1e-3, 0.1]).items():
+    tried = []
+    for strength, scores in cross_validate(Features(values), truth, folds, [1e-3, 0.1], device).items():
+        tried.append(strength)
         plain = make_pipeline(StandardScaler(), LogisticRegression(C=strength, class_weight="balanced", tol=1e-9))
         expected = cross_val_predict(
             plain, values.astype(float), truth, cv=PredefinedSplit(folds), method="decision_function"
         )
         assert np.abs(scores - expected).max() < 0.03 * expected.std()
+    assert tried == [1e-3, 0.1]
 
 
 def test_an_unconverged_fit_is_never_a_result(monkeypatch):

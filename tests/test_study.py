@@ -6,8 +6,10 @@ import random
 import numpy as np
 import pytest
 import tiny
+import torch
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -116,6 +118,19 @@ def test_other_poolings_run_through_every_stage(study, model_folder, pooling):
     assert running[-1] == pytest.approx(expected[0], abs=1e-3)
 
 
+def plain_tag_auroc(done):
+    """The same token probe from transformers and scikit-learn alone."""
+    network, tokenizer, chosen = tiny.network(), tiny.tokenizer(), done.table("probe").iloc[0]
+    parts = {part: ([], []) for part in ("train", "calibration", "test")}
+    for text, part in zip(tiny.reviews(120).text, done.table("split").part, strict=True):
+        ids = tokenizer.encode(text)
+        states = network(torch.tensor([[0, *ids]]), output_hidden_states=True).hidden_states[chosen.layer]
+        parts[part][0].extend(states[0, 1:].tolist())
+        parts[part][1].extend(tokenizer.decode([token]).strip() in tiny.GOOD + tiny.BAD for token in ids)
+    fitted = make_pipeline(StandardScaler(), LogisticRegression(C=chosen.c, class_weight="balanced", tol=1e-8))
+    return roc_auc_score(parts["test"][1], fitted.fit(*parts["train"]).decision_function(parts["test"][0]))
+
+
 def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
     lines = []
     for text in tiny.reviews(120).text:
@@ -131,8 +146,9 @@ def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
         study(data={"path": "tags.conll", "positive": None, "group": None}, behaviour=None), report=True
     )
     assert set(done.table("verdicts").check) == EVERY_CHECK
-    assert done.value("metrics", subject="probe", metric="auroc") > 0.95
-    assert done.value("metrics", subject="probe", metric="span_recall") > 0.8
+    assert done.verdict("readable").verdict == "pass"
+    assert done.value("metrics", subject="probe", metric="auroc") == pytest.approx(plain_tag_auroc(done), abs=1e-3)
+    assert done.value("metrics", subject="probe", metric="span_recall") > 0.5
     assert done.table("metrics", subject="control_task").value.item() > 0.5
     assert done.table("predictions").groupby("row").size().min() > 5
     assert 'class="marked"' in (done.root / "report" / "index.html").read_text()

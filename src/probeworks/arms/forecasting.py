@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from probeworks.arms.adapters import adapted_blocks, trainable
-from probeworks.arms.measure import site_features
 from probeworks.arms.objective import Objective, schedule_rows
 from probeworks.heads.measure import measure_heads, ranking_metric
+from probeworks.probing.apply import site_features
 from probeworks.stats.metrics import plain_auroc
 
 BATCHES, TRIAL_ROWS = 3, 48

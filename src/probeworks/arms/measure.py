@@ -14,28 +14,10 @@ from probeworks.model.forward import checkpoint, forward
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, kl_divergence
 from probeworks.model.passes import gather
-from probeworks.model.pooling import pool, pooled_slots
+from probeworks.model.pooling import pool
 from probeworks.probing.features import Features
 from probeworks.probing.probe import Probe
 from probeworks.sites import stored_pooling
-
-
-def site_features(model: Model, probe: Probe, examples: Sequence[Example]) -> Features:
-    """The probe's input under whatever adapter is attached, which the cache knows nothing of."""
-
-    @torch.no_grad()
-    def work(batch: Batch) -> dict[str, Tensor]:
-        trace = forward(
-            model,
-            batch,
-            read=[probe.site],
-            reduce=lambda v: pool(v, batch, stored_pooling(probe.pooling)),
-            only=pooled_slots(batch, [probe.pooling]),
-        )
-        return {"features": trace.values[probe.site]}
-
-    found = gather(model, [example.up_to_last_read() for example in examples], work)
-    return Features.of(found["features"], examples, probe.pooling)
 
 
 def measure(

@@ -12,7 +12,7 @@ from probeworks.data.rows import Row, Span
 from probeworks.errors import StudyError, listing
 
 MOST_CHARACTERS = 1_000_000
-_SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|N/A)")
+SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|N/A)")
 
 
 def _pieces(template: str) -> list[tuple[str, Column | None]]:
@@ -133,7 +133,7 @@ def read_content(record: Record, column: Column, data: Data) -> tuple[Row, int]:
         row = replace(as_row(cell), place=record.place)
         if not row.text.strip():
             raise ValueError("there is no text. Fill it in, or remove the row.")
-        if _SPREADSHEET_ERROR.fullmatch(row.text):
+        if SPREADSHEET_ERROR.fullmatch(row.text):
             raise ValueError(f"{row.text} is a spreadsheet's error, not text. Restore the cell.")
         if len(row.text) > MOST_CHARACTERS:
             raise ValueError(f"the text is longer than the limit of {MOST_CHARACTERS:,} characters.")

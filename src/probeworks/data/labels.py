@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from probeworks.config.schema import Data
-from probeworks.data.content import decoded_list, labelled_spans, word_spans
+from probeworks.data.content import SPREADSHEET_ERROR, decoded_list, labelled_spans, word_spans
 from probeworks.data.records import Column, Record, cell_word
 from probeworks.data.rows import OUTSIDE, Row
 from probeworks.errors import StudyError, listing
@@ -40,6 +40,12 @@ class Labeller:
         if not isinstance(cell, list):
             written = cell_word(cell) if "" in data.ignore else record.word(data.label)
             row.label = self.key(written, data)
+            missing = written.lower() == "nan" or SPREADSHEET_ERROR.fullmatch(written)
+            if missing and row.label is not None and label_key(written) not in map(label_key, data.label_map):
+                raise record.error(
+                    data.label,
+                    f"{written} stands for a missing label. Fill it in, or list it in data.ignore or data.label_map.",
+                )
             return row.label is not None
         if not cell or isinstance(cell[0], list | dict):
             spans = labelled_spans(record, data.label, row, shift)

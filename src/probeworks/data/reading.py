@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from unicodedata import normalize
 
 from probeworks.config.schema import Behaviour, Data
 from probeworks.data.builtin import local_path
@@ -111,7 +112,9 @@ class Reader:
                 continue
             if row.label is None and row.tags is None:
                 continue
-            row.given_group = None if data.group is None else record.word(data.group)
+            row.given_group = (
+                None if data.group is None else " ".join(normalize("NFKC", record.word(data.group)).split())
+            )
             row.part = "" if data.split is None else _part(record, data.split)
             if behaviour:
                 row.prompt = fill(behaviour.prompt, record)[0]

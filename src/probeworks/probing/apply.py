@@ -1,7 +1,8 @@
 """Applying a saved probe to new text, read just as the study read its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from probeworks.model.example import Example
 from probeworks.model.forward import forward
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
-from probeworks.model.pooling import pooled_slots
+from probeworks.model.pooling import pool, pooled_slots
 from probeworks.model.tokenise import rows_from
+from probeworks.probing.features import Features
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
+from probeworks.sites import stored_pooling
 
 
 def require_same_model(probe: Probe, model: Model) -> None:
@@ -31,22 +34,26 @@ def require_same_model(probe: Probe, model: Model) -> None:
         )
 
 
-def score_examples(probe: Probe, model: Model, examples: Sequence[Example]) -> np.ndarray:
-    monitor = Monitor(probe, model.device)
-
+def _at_site(
+    model: Model, probe: Probe, examples: Sequence[Example], reduce: Callable[[Tensor, Batch], Tensor]
+) -> np.ndarray:
     @torch.no_grad()
     def work(batch: Batch) -> dict[str, Tensor]:
-        trace = forward(
-            model,
-            batch,
-            read=[probe.site],
-            reduce=lambda values: monitor.scores(values, batch),
-            only=pooled_slots(batch, [probe.pooling]),
-        )
-        return {"scores": trace.values[probe.site]}
+        only = pooled_slots(batch, [probe.pooling])
+        trace = forward(model, batch, read=[probe.site], reduce=lambda values: reduce(values, batch), only=only)
+        return {"at the probe": trace.values[probe.site]}
 
-    found = gather(model, [example.up_to_last_read() for example in examples], work)
-    return found.get("scores", np.empty(0)).astype(float)
+    return gather(model, [example.up_to_last_read() for example in examples], work).get("at the probe", np.empty(0))
+
+
+def score_examples(probe: Probe, model: Model, examples: Sequence[Example]) -> np.ndarray:
+    return _at_site(model, probe, examples, Monitor(probe, model.device).scores).astype(float)
+
+
+def site_features(model: Model, probe: Probe, examples: Sequence[Example]) -> Features:
+    """The probe's input under whatever adapter is attached, which the cache knows nothing of."""
+    values = _at_site(model, probe, examples, partial(pool, pooling=stored_pooling(probe.pooling)))
+    return Features.of(values, examples, probe.pooling)
 
 
 def tokenise_for(probe: Probe, model: Model, rows: Sequence[Row]) -> list[Example]:

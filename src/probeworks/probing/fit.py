@@ -42,10 +42,21 @@ def _converged(solver: LogisticRegression, values: Any, truth: np.ndarray, balan
     return bool(np.abs(gradient).max() <= 10 * SWEEP_TOLERANCE)
 
 
+def _placed(arrays: Sequence[Any], device: Any) -> Sequence[Any]:
+    if device is None:
+        return arrays
+    import torch
+
+    return [torch.as_tensor(array, dtype=torch.float32, device=device) for array in arrays]
+
+
 def fit_path(
-    features: Features, truth: np.ndarray, strengths: Sequence[float], *, final: bool = False
+    features: Features, truth: np.ndarray, strengths: Sequence[float], *, final: bool = False, device: Any = None
 ) -> list[Linear | None]:
-    """A probe for each C in turn, each fit starting from the last. None where one did not converge."""
+    """A probe for each C in turn, each fit starting from the last. None where one did not converge.
+
+    With a torch `device`, the solver's products run there. Convergence is always checked on the CPU.
+    """
     truth = features.per_vector(truth)
     precise = final and features.values.size * 8 <= PRECISE_BYTES
     values, mean, scale = _standardise(features.values, np.float64 if precise else np.float32)
@@ -57,10 +68,13 @@ def fit_path(
         warm_start=True,
     )
     path: list[Linear | None] = []
+    given, on_device = _placed((values, truth, balance), device), device is not None
     for strength in strengths:
         solver.C = strength
-        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            solver.fit(values, truth, sample_weight=balance)
+        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True, array_api_dispatch=on_device):
+            solver.fit(*given)
+        if on_device:
+            solver.coef_, solver.intercept_ = solver.coef_.cpu().numpy(), solver.intercept_.cpu().numpy()
         weight = solver.coef_[0].astype(float) / scale
         linear = Linear(weight, float(solver.intercept_[0] - np.sum(weight * mean)))
         path.append(linear if _converged(solver, values, truth, balance) else None)
@@ -84,13 +98,13 @@ def mean_difference(features: Features, truth: np.ndarray) -> Linear:
 
 
 def cross_validate(
-    features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Sequence[float]
+    features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Sequence[float], device: Any = None
 ) -> dict[float, np.ndarray]:
     """Out-of-fold scores for each C, smallest first, that converged in every fold."""
     scores = {strength: np.empty(len(truth)) for strength in sorted(strengths)}
     for fold in np.unique(folds):
         held_out = features.take(folds == fold)
-        path = fit_path(features.take(folds != fold), truth[folds != fold], list(scores))
+        path = fit_path(features.take(folds != fold), truth[folds != fold], list(scores), device=device)
         for strength, linear in zip(list(scores), path, strict=True):
             if linear is None:
                 del scores[strength]

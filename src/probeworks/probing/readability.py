@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
@@ -38,12 +39,13 @@ def sweep(
     jackknife: Jackknife,
     *,
     threads: int = 1,
+    device: Any = None,
 ) -> list[Cell]:
     """Cross-validate every candidate, holding only about one site's features for each thread."""
 
     def evaluate(candidate: Candidate, features: Features) -> Cell | None:
         site, pooling, strengths = candidate
-        scores = cross_validate(features, truth, folds, strengths)
+        scores = cross_validate(features, truth, folds, strengths, device)
         if not scores:
             log.warning("No fit converged at %s with %s pooling, so it is left out.", site, pooling)
             return None

@@ -7,10 +7,11 @@ import numpy as np
 import safetensors.numpy
 
 from probeworks.arms.adapters import adapted_blocks, fresh_adapter, save_adapter
-from probeworks.arms.measure import measure, site_features
+from probeworks.arms.measure import measure
 from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
 from probeworks.arms.readings import fluency_readings, probe_and_task_readings
 from probeworks.arms.training import Curve, train
+from probeworks.probing.apply import site_features
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.fit import fit, tune

@@ -16,6 +16,17 @@ from probeworks.stats.metrics import auroc
 from probeworks.workflow.context import Context
 
 SHARES = {**POSITIONS, "last": 1.0}
+LEAST_VALUES_FOR_GPU = 1 << 24
+
+
+def _device(inputs: Probed) -> Any:
+    """The model's GPU, if the fits are large enough to repay the solver's trips there and back."""
+    if min(inputs.about["vectors"], inputs.study.probe.sweep_vectors) * inputs.about["width"] < LEAST_VALUES_FOR_GPU:
+        return None
+    from probeworks.model.loading import choose_device
+
+    device = choose_device(inputs.context.spec.device)
+    return device if device.type == "cuda" else None
 
 
 def _sweep(inputs: Probed, rows: Corpus, candidates: Sequence[Candidate]) -> list[Cell]:
@@ -31,6 +42,7 @@ def _sweep(inputs: Probed, rows: Corpus, candidates: Sequence[Candidate]) -> lis
         inputs.parts.folds_of(rows),
         rows.jackknife,
         threads=inputs.context.threads,
+        device=_device(inputs),
     )
 
 

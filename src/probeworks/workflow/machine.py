@@ -22,7 +22,19 @@ from probeworks.workflow.cost import rows_passed
 from probeworks.workflow.jobs import DATA, Job
 from probeworks.workflow.plan import Plan
 
-RUNS_MODEL = ("tokenise", "cache", "controls", "obfuscation", "causal", "stream", "forecast", "arm", "heads")
+# The sweep may extract a damaged shard again, and fits on the model's GPU.
+RUNS_MODEL = (
+    "tokenise",
+    "cache",
+    "readability",
+    "controls",
+    "obfuscation",
+    "causal",
+    "stream",
+    "forecast",
+    "arm",
+    "heads",
+)
 GPU_FROM_BYTES = 2 << 30  # on a cluster, `device: auto` asks for a GPU once the weights are this large
 GPU_BYTES = 32 << 30  # of weights for each GPU, under `device_map`
 SLOW_CPU_FLOPS, SLOW_GPU_FLOPS = 2e10, 2e13
@@ -76,6 +88,7 @@ def prepare_process(threads: int) -> None:
         threadpool_limits(threads)
     # Importing torch makes millions of objects that never die; looking at each of them costs a second.
     gc.set_threshold(200_000, 20, 100)
+    os.environ["SCIPY_ARRAY_API"] = "1"  # lets scikit-learn fit on a GPU; scipy reads it on import
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then cost far fewer page faults
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
 

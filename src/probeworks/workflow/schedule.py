@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,8 @@ class Schedule:
         computes = any(job.model and not self.results.receipt(job.id).exists() for job in self.plan.jobs.values())
         if computes and not self.on_cluster and can_fork():
             self.private = tempfile.TemporaryDirectory(prefix="probeworks-")  # which no other user can enter
-            self.warm = start(f"{self.private.name}/warm")
+            with suppress(OSError):  # a path too long for a socket: each job then imports for itself
+                self.warm = start(f"{self.private.name}/warm")
 
     def receipt(self, stage: str) -> str:
         return str(self.results.receipt(f"{stage}/{{job}}"))

@@ -6,6 +6,7 @@ A job still has a process of its own, and ends when the script that asked for it
 import gc
 import json
 import os
+import signal
 import socket
 import socketserver
 import subprocess
@@ -67,11 +68,11 @@ def serve(descriptor: int, run: Callable[..., int]) -> None:
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         max_children = 4096
 
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     _exit_when_closed(sys.stdin.fileno())
     for library in LIBRARIES:
         import_module(library)
     gc.freeze()  # or each job's collector would touch, and so copy, every page
     server = Server("", Job, bind_and_activate=False)
     server.socket = socket.socket(fileno=descriptor)
-    with suppress(KeyboardInterrupt):
-        server.serve_forever()
+    server.serve_forever()
