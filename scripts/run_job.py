@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from probeworks.workflow.runner import main
+from probeworks.workflow.entry import main
 
 signal.signal(signal.SIGINT, signal.SIG_DFL)  # any kill is safe, so Ctrl-C needs no traceback
 status = main(sys.argv[1], sys.argv[2], int(sys.argv[3]))

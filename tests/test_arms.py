@@ -79,6 +79,20 @@ def test_a_saved_adapter_gives_the_tables_readings_with_plain_peft(whole, model_
     assert table["task_loss"] == pytest.approx(torch.nn.functional.cross_entropy(logits, labels).item(), abs=1e-4)
 
 
+@pytest.mark.parametrize("family", ["gpt2", "bloom"])
+def test_starting_from_the_cached_frozen_blocks_changes_no_reading(study, family, monkeypatch):
+    behaviour = {"answers": {"good": " superb and warm", "bad": " dreary"}}
+    models = [tiny.save(tiny.network(family), "model")]
+    settings = study(models=models, behaviour=behaviour, arms={"seeds": 1, "layers": [1]}, **ARMS_ONLY)
+    with monkeypatch.context() as patch:
+        patch.setattr("probeworks.arms.frozen.checkpoint", None)  # so the frozen blocks cannot be run again
+        fast = tiny.Finished(settings)
+    monkeypatch.setattr("probeworks.stages.trainable.Trainable.frozen_blocks", lambda *_: None)
+    plain = tiny.Finished({**settings, "name": "plain"})
+    for table in ("arms", "arm_curves"):
+        assert fast.table(table).value.to_numpy() == pytest.approx(plain.table(table).value, rel=1e-4, abs=1e-4)
+
+
 def test_training_resumes_after_a_kill_and_ends_where_it_would_have(study, monkeypatch):
     settings = study(arms={"seeds": 1}, **ARMS_ONLY)
     undisturbed, rate, steps = tiny.Finished({**settings, "name": "calm"}), training.learning_rate, []

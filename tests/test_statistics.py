@@ -16,6 +16,7 @@ from probeworks.audits.ledger import record, settings_scored, sketch
 from probeworks.data.rows import Row
 from probeworks.errors import StudyError
 from probeworks.model.example import Example
+from probeworks.parallel import side_by_side
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.fit import cross_validate, fit
@@ -56,11 +57,20 @@ def test_the_interval_of_a_mean_is_students_and_repeating_rows_does_not_narrow_i
     assert Jackknife(np.repeat(np.arange(12), 5)).mean(np.repeat(values, 5)).estimate()[1:] == pytest.approx(expected)
 
 
-def test_auroc_replicates_leave_out_one_group_each():
+@pytest.mark.parametrize("count", [1, 3])
+def test_auroc_replicates_leave_out_one_group_each(count):
     generator = np.random.default_rng(0)
-    truth, scores, groups = generator.random(60) < 0.5, generator.normal(size=60), np.arange(60) % 6
-    expected = [metrics.roc_auc_score(truth[groups != g], scores[groups != g]) for g in range(6)]
-    assert sorted(auroc(truth, scores, Jackknife(groups)).replicates) == pytest.approx(sorted(expected))
+    truth, scores = generator.random(120) < 0.5, generator.normal(size=120).round(1)
+    groups, folds = np.arange(120) % 6, generator.integers(count, size=120) - 1
+
+    def plain(kept):
+        each = [kept & (folds == fold) for fold in set(folds)]
+        pairs = [truth[rows].sum() * (~truth[rows]).sum() for rows in each]
+        return np.average([metrics.roc_auc_score(truth[rows], scores[rows]) for rows in each], weights=pairs)
+
+    found = auroc(truth, scores, Jackknife(groups), folds=folds if count > 1 else None)
+    assert found.value == pytest.approx(plain(groups >= 0))
+    assert sorted(found.replicates) == pytest.approx(sorted(plain(groups != left) for left in range(6)))
 
 
 def test_a_perfect_rate_gets_the_binomial_bound_for_its_groups():
@@ -138,3 +148,9 @@ def test_in_simulation_a_careless_split_finds_what_is_not_there_and_ours_does_no
     rates = simulate(25, sizes=[6], cores=1)["readable: null"].droplevel(1)
     assert rates["probeworks"] <= 0.12
     assert rates["by row, best on test"] > 0.5
+
+
+def test_work_side_by_side_comes_back_in_order_and_so_do_its_errors():
+    assert list(side_by_side(pow, ((n, 2) for n in range(20)), 3)) == [n * n for n in range(20)]
+    with pytest.raises(ZeroDivisionError):
+        list(side_by_side(divmod, [(1, 1), (1, 0)], 2))

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probeworks.arms.frozen import FrozenBlocks
 from probeworks.arms.objective import task_readout
 from probeworks.model.core import Model
 from probeworks.model.example import Example
-from probeworks.model.forward import checkpoint, forward
+from probeworks.model.forward import forward
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, kl_divergence
 from probeworks.model.passes import gather
@@ -27,7 +28,7 @@ def measure(
     *,
     fluency: bool = False,
     adapter: Any = None,
-    first_adapted: int = 0,
+    frozen: FrozenBlocks | None = None,
 ) -> tuple[Features, dict[str, np.ndarray]]:
     """Per example: the task's `loss`, `hits` and predictions `asked`; with `fluency`, the text's summed
     `surprisal` and `kl` from the model without `adapter`, over its `tokens`."""
@@ -36,8 +37,7 @@ def measure(
     def work(batch: Batch) -> dict[str, Tensor]:
         requests = Requests(batch)
         readout, text = task_readout(batch, requests), requests.text() if fluency else None
-        start = checkpoint(model, batch, first_adapted) if text and adapter else None
-        how: dict[str, Any] = {"predict": requests.slots, "start": start}
+        how: dict[str, Any] = {"predict": requests.slots, "start": frozen(batch) if frozen else None}
         trace = forward(
             model,
             batch,

@@ -8,6 +8,7 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
+from probeworks.arms.frozen import FrozenBlocks
 from probeworks.config.schema import Training
 from probeworks.data.split import assign_folds
 from probeworks.model.core import Model
@@ -88,6 +89,7 @@ class Objective:
     monitor: Monitor
     start: np.ndarray
     settings: Training
+    frozen: FrozenBlocks | None = None
 
     def _losses(self, batch: Batch, units: Sequence[np.ndarray], totals: tuple[float, ...]) -> tuple[Tensor, Tensor]:
         requests, site = Requests(batch), self.monitor.probe.site
@@ -98,6 +100,7 @@ class Objective:
             read=[site],
             reduce=lambda v: self.monitor.scores(v, batch),
             predict=requests.slots,
+            start=self.frozen(batch) if self.frozen else None,
         )
         here = np.concatenate([units[index] for index in batch.indices])
         scores, truth = trace.values[site], batch.tensor(self.rows.truth[here])

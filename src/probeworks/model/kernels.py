@@ -1,5 +1,6 @@
 """Faster kernels for the same float32 arithmetic, put into a model that we loaded ourselves."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -39,11 +40,30 @@ def _linear(module: Any, inputs: Tensor) -> Tensor:
     return _FrozenLinear.apply(inputs, module.weight.T if isinstance(module, Conv1D) else module.weight, module.bias)
 
 
+class _SigmoidGelu(torch.autograd.Function):
+    """GELU's tanh form as x · σ(ax + bx³), which is the same function: torch's tanh is several times slower."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor) -> Tensor:
+        context.save_for_backward(inputs)
+        slope = math.sqrt(8 / math.pi)
+        gate = torch.addcmul(inputs.new_tensor(slope), inputs, inputs, value=0.044715 * slope)
+        return gate.mul_(inputs).sigmoid_().mul_(inputs)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.gelu_backward(gradient, *context.saved_tensors, approximate="tanh")
+
+
+def _gelu(inputs: Tensor) -> Tensor:
+    ordinary = inputs.is_cpu and inputs.dtype == torch.float32
+    return _SigmoidGelu.apply(inputs) if ordinary else nn.functional.gelu(inputs, approximate="tanh")
+
+
 def use_fast_kernels(network: nn.Module) -> None:
-    for module in list(network.modules()):
+    for module in network.modules():
         # accelerate keeps its own `forward` on a module whose weights it moves about.
         if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module) and has_wide_products():
             module.forward = partial(_linear, module)
-        for name, child in module.named_children():
-            if isinstance(child, NewGELUActivation):  # eight passes over memory as transformers writes it
-                setattr(module, name, nn.GELU(approximate="tanh"))
+        if isinstance(module, NewGELUActivation):  # eight passes over memory as transformers writes it
+            module.forward = _gelu

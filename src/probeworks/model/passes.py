@@ -13,7 +13,7 @@ from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.layout import Batch, lay_out
 from probeworks.progress import Progress
-from probeworks.stats.metrics import require_finite
+from probeworks.stats.finite import require_finite
 
 Result = TypeVar("Result")
 LEAST_TOKENS = 128

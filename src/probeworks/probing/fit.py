@@ -13,7 +13,8 @@ from sklearn.linear_model import LogisticRegression
 
 from probeworks.errors import StudyError
 from probeworks.probing.features import Features, Linear
-from probeworks.stats.metrics import plain_auroc, require_finite
+from probeworks.stats.finite import require_finite
+from probeworks.stats.metrics import plain_auroc
 
 MOST_ITERATIONS = 1000
 SWEEP_TOLERANCE, FINAL_TOLERANCE = 1e-4, 1e-7  # on the largest entry of the gradient

@@ -1,13 +1,13 @@
 """How well a linear classifier reads the concept at each site, and which one becomes the probe."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
+from probeworks.parallel import side_by_side
 from probeworks.probing.features import Features
 from probeworks.probing.fit import best_strength, cross_validate, mean_difference, unconverged
 from probeworks.progress import Progress, log
@@ -31,6 +31,22 @@ class Cell:
 Candidate = tuple[Site, str, Sequence[float]]  # with the values of C to try
 
 
+def _evaluate(
+    candidate: Candidate, features: Features, truth: np.ndarray, folds: np.ndarray, jackknife: Jackknife, device: Any
+) -> Cell | None:
+    site, pooling, strengths = candidate
+    scores = cross_validate(features, truth, folds, strengths, device)
+    if not scores:
+        log.warning("No fit converged at %s with %s pooling, so it is left out.", site, pooling)
+        return None
+    strength, simple = best_strength(scores, truth, folds), np.empty(len(truth))
+    for fold in np.unique(folds):
+        direction = mean_difference(features.take(folds != fold), truth[folds != fold])
+        simple[folds == fold] = features.score(direction)[folds == fold]
+    both = (auroc(truth, values, jackknife, folds=folds) for values in (scores[strength], simple))
+    return Cell(site, pooling, strength, scores[strength], *both)
+
+
 def sweep(
     candidates: Sequence[Candidate],
     load: Callable[[Site, str], Features],
@@ -38,32 +54,14 @@ def sweep(
     folds: np.ndarray,
     jackknife: Jackknife,
     *,
-    threads: int = 1,
+    processes: int = 1,
     device: Any = None,
 ) -> list[Cell]:
-    """Cross-validate every candidate, holding only about one site's features for each thread."""
-
-    def evaluate(candidate: Candidate, features: Features) -> Cell | None:
-        site, pooling, strengths = candidate
-        scores = cross_validate(features, truth, folds, strengths, device)
-        if not scores:
-            log.warning("No fit converged at %s with %s pooling, so it is left out.", site, pooling)
-            return None
-        strength, simple = best_strength(scores, truth, folds), np.empty(len(truth))
-        for fold in np.unique(folds):
-            direction = mean_difference(features.take(folds != fold), truth[folds != fold])
-            simple[folds == fold] = features.score(direction)[folds == fold]
-        both = (auroc(truth, values, jackknife, folds=folds) for values in (scores[strength], simple))
-        return Cell(site, pooling, strength, scores[strength], *both)
-
-    def jobs() -> Iterator:
-        return (delayed(evaluate)(candidate, load(*candidate[:2])) for candidate in candidates)
-
+    """Cross-validate every candidate, holding only about one site's features for each process."""
+    calls = ((candidate, load(*candidate[:2]), truth, folds, jackknife, device) for candidate in candidates)
     cells, progress = [], Progress(len(candidates), "sites")
     with threadpool_limits(1):  # these products are too small to share, so whole fits run side by side
-        for cell in Parallel(threads, backend="threading", return_as="generator", pre_dispatch="n_jobs", batch_size=1)(
-            jobs()
-        ):
+        for cell in side_by_side(_evaluate, calls, 1 if device else min(processes, len(candidates))):
             cells += [cell] if cell else []
             progress.advance()
     return cells

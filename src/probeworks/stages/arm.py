@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from probeworks.arms.adapters import adapted_blocks, fresh_adapter, save_adapter
+from probeworks.arms.adapters import fresh_adapter, save_adapter
 from probeworks.arms.measure import measure
-from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
+from probeworks.arms.objective import Objective, control_probe, mean_hinge
 from probeworks.arms.readings import fluency_readings, probe_and_task_readings
 from probeworks.arms.training import Curve, train
 from probeworks.probing.apply import site_features
@@ -17,7 +17,7 @@ from probeworks.probing.features import Features
 from probeworks.probing.fit import fit, tune
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.stages.probed import Probed
+from probeworks.stages.trainable import Trainable
 from probeworks.stats.intervals import estimate_rows
 from probeworks.storage import digest, read_json, replacing, write_atomic, write_json
 from probeworks.workflow.context import Context
@@ -35,16 +35,15 @@ def _registered(context: Context) -> list[str]:
     return read_json(path)["forecasts"]
 
 
-def _curve_point(inputs: Probed, measured: Measure, step: int) -> Curve:
-    """On `calibration`, so that watching the curve never looks at `test`."""
-    rows = inputs.parts.calibration.spread(max(inputs.study.arms.fluency_rows, 2), inputs.study.seed)
+def _curve_point(inputs: Trainable, measured: Measure, step: int) -> Curve:
+    rows = inputs.curve_rows
     features, found = measured(rows, True)
     readings = probe_and_task_readings(rows, {**found, "frozen": features.score(inputs.probe)}, inputs.probe.threshold)
     return estimate_rows(readings | fluency_readings(rows, found), step=step)
 
 
 def _final_scores(
-    inputs: Probed, measured: Measure, refit: Corpus, refit_features: Features, own: Probe, before: Features
+    inputs: Trainable, measured: Measure, refit: Corpus, refit_features: Features, own: Probe, before: Features
 ) -> dict[str, np.ndarray]:
     """Each test row's scores, from which every reading and paired difference is made."""
     test, study = inputs.parts.test, inputs.study
@@ -65,25 +64,24 @@ def _final_scores(
 
 
 def run(context: Context) -> None:
-    inputs, settings = Probed(context), context.study.arms
+    inputs, settings = Trainable(context), context.study.arms
     probe, (arm, seed, weight) = inputs.probe, (context.job.variant[key] for key in ("arm", "seed", "weight"))
     if not probe.site.blocks_below:  # no adapter can move it
         return
-    model, blocks = inputs.model, adapted_blocks(settings, probe.site)
-    rows, refit = split_train(inputs.parts.train, settings.refit_rows, context.study.seed)
+    model, (rows, refit) = inputs.model, inputs.lora_and_refit_rows
     context.facts = {
-        "blocks": blocks,
+        "blocks": inputs.blocks,
         "lora_rows": len(rows),
         "refit_rows": len(refit),
         "forecasts": _registered(context),
     }
     # Read now: the cache extracts whatever it lacks, and must not do that through an adapter.
-    start, test_before = inputs.features(rows), inputs.features(inputs.parts.test)
+    start, test_before, frozen = inputs.features(rows), inputs.features(inputs.parts.test), inputs.frozen_blocks(seed)
     own = control_probe(probe, start.take(rows.truth), settings.margin, seed) if arm == "control" else probe
 
     def measuring(adapter: Any) -> Measure:
         return lambda corpus, fluency: measure(
-            model, probe, corpus.examples, fluency=fluency, adapter=adapter, first_adapted=blocks[0]
+            model, probe, corpus.examples, fluency=fluency, adapter=adapter, frozen=frozen
         )
 
     if arm == "base":
@@ -91,7 +89,7 @@ def run(context: Context) -> None:
         scores = _final_scores(inputs, measuring(None), refit, inputs.features(refit), own, test_before)
     else:
         checkpoint = context.root / "cache" / "checkpoints" / f"{context.key}.safetensors"
-        objective = Objective(model, rows, Monitor(own, model.device), start.score(own), settings)
+        objective = Objective(model, rows, Monitor(own, model.device), start.score(own), settings, frozen)
         folder = inputs.adapter_folder(context.job.name.rpartition("/")[2])
         with fresh_adapter(model, settings, probe.site, seed) as adapter:
             curve = train(
@@ -105,7 +103,7 @@ def run(context: Context) -> None:
                 inputs,
                 measuring(adapter),
                 refit,
-                site_features(model, probe, refit.examples),
+                site_features(model, probe, refit.examples, frozen),
                 own,
                 test_before,
             )

@@ -2,17 +2,19 @@
 
 from probeworks.arms.adapters import fresh_adapter
 from probeworks.arms.forecasting import compute_forecasts
-from probeworks.arms.objective import Objective, split_train
+from probeworks.arms.objective import Objective
 from probeworks.probing.monitor import Monitor
-from probeworks.stages.probed import Probed
+from probeworks.stages.trainable import Trainable
 from probeworks.workflow.context import Context
 
 
 def run(context: Context) -> None:
-    inputs, study = Probed(context), context.study
+    inputs, study = Trainable(context), context.study
     context.facts = {"forecasts": []}
     if inputs.probe.site.blocks_below:
-        rows, _ = split_train(inputs.parts.train, study.arms.refit_rows, study.seed)
+        rows, _ = inputs.lora_and_refit_rows
+        for seed in study.seeds:  # cached here, or arms that run side by side would each extract it
+            inputs.frozen_blocks(seed)
         model, probe = inputs.model, inputs.probe
         objective = Objective(model, rows, Monitor(probe, model.device), inputs.features(rows).score(probe), study.arms)
         with fresh_adapter(model, study.arms, probe.site, study.seed):

@@ -41,7 +41,7 @@ def _sweep(inputs: Probed, rows: Corpus, candidates: Sequence[Candidate]) -> lis
         rows.truth,
         inputs.parts.folds_of(rows),
         rows.jackknife,
-        threads=inputs.context.threads,
+        processes=inputs.context.threads,
         device=_device(inputs),
     )
 

@@ -5,17 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from probeworks.errors import StudyError
+from probeworks.stats.finite import require_finite
 from probeworks.stats.intervals import Jackknife, Resampled
-
-
-def require_finite(values: np.ndarray, what: str) -> np.ndarray:
-    if not np.isfinite(values).all():
-        raise StudyError(
-            f"{what} are not finite (NaN or infinity). Check the model's weights, "
-            "use dtype float32, or lower the learning rate."
-        )
-    return values
 
 
 class _Ranking:
@@ -31,12 +22,6 @@ class _Ranking:
             np.bincount(self.level, keep & ~self.truth, self.size),
         )
 
-    def ordered_pairs(self, keep: np.ndarray) -> np.ndarray:
-        """Positive-negative pairs in the right order, ties counting half, and all such pairs."""
-        positives, negatives = self.counts(keep)
-        right = (positives * (negatives.cumsum() - negatives / 2)).sum()
-        return np.array([right, positives.sum() * negatives.sum()])
-
     def average_precision(self, keep: np.ndarray) -> float:
         positives, negatives = (counts[::-1] for counts in self.counts(keep))
         precision = positives.cumsum() / np.maximum((positives + negatives).cumsum(), 1)
@@ -47,21 +32,36 @@ def _trials(truth: np.ndarray, jackknife: Jackknife) -> int:
     return min(jackknife.groups_among(truth), jackknife.groups_among(~truth))
 
 
+def _pairs(truth: np.ndarray, scores: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
+    """[unit, 2]: of a unit's pairs with the other class in its stratum, those in the right order (ties count
+    half), and all of them."""
+    levels, level = np.unique(require_finite(scores, "Scores"), return_inverse=True)
+    first = np.zeros_like(level) if strata is None else strata * len(levels)
+    pairs = np.empty((len(truth), 2))
+    for side, is_positive in ((truth, True), (~truth, False)):
+        others, start = np.sort((first + level)[~side]), first[side]
+        edges = (start, start + level[side], start + level[side] + 1, start + len(levels))
+        lowest, tied, above, end = (np.searchsorted(others, edge) for edge in edges)
+        middle = (tied + above) / 2
+        pairs[side] = np.column_stack([middle - lowest if is_positive else end - middle, end - lowest])
+    return pairs
+
+
 def auroc(truth: np.ndarray, scores: np.ndarray, jackknife: Jackknife, *, folds: np.ndarray | None = None) -> Resampled:
     """With `folds`, only rows of one fold are compared: different folds' probes have different scales."""
-    strata = [np.arange(len(truth))] if folds is None else [np.flatnonzero(folds == f) for f in np.unique(folds)]
-    rankings = [(rows, _Ranking(truth[rows], scores[rows])) for rows in strata]
-
-    def statistic(keep: np.ndarray) -> float:
-        right, pairs = np.sum([ranking.ordered_pairs(keep[rows]) for rows, ranking in rankings], axis=0)
-        return right / pairs
-
-    return jackknife.resample(statistic, trials=_trials(truth, jackknife))
+    pairs = _pairs(truth, scores, folds)
+    inside = _pairs(truth, scores, jackknife.bundles + (0 if folds is None else folds * jackknife.count))
+    # Leaving a bundle out removes its units' pairs, of which those inside it are counted twice.
+    lost = np.column_stack([np.bincount(jackknife.bundles, own, jackknife.count) for own in (pairs - inside / 2).T])
+    total = pairs[truth].sum(axis=0)
+    with np.errstate(invalid="ignore"):
+        return Resampled(np.divide(*total), np.divide(*(total - lost).T), _trials(truth, jackknife))
 
 
 def plain_auroc(truth: np.ndarray, scores: np.ndarray, folds: np.ndarray | None = None) -> float:
     """The value alone."""
-    return float(auroc(truth, scores, Jackknife(np.zeros(len(truth))), folds=folds).value)
+    with np.errstate(invalid="ignore"):
+        return float(np.divide(*_pairs(truth, scores, folds).sum(axis=0)))
 
 
 def classification_metrics(

@@ -18,7 +18,7 @@ from probeworks.workflow.jobs import Job
 from probeworks.workflow.machine import hardware, own_gpu, prepare_process
 from probeworks.workflow.places import Results
 from probeworks.workflow.plan import Plan
-from probeworks.workflow.warm import delegate, serve
+from probeworks.workflow.warm import serve
 
 KILLED = "It was killed, perhaps for lack of memory or time. Run the same command again to go on from there."
 
@@ -63,18 +63,10 @@ def _log_to(path: Path, job_id: str) -> None:
 
 def serve_warm(descriptor: int) -> None:
     prepare_process(1)
-    serve(descriptor, _run)
+    serve(descriptor, run_job)
 
 
-def main(root: str, receipt: str, threads: int) -> int:
-    job_id = Results(Path(root)).job_of(Path(receipt))
-    # These need little, and so run while the warm process is still importing.
-    light = job_id.partition("/")[0] in ("data", "fetch", "figures", "documents")
-    status = None if light else delegate(root, job_id, threads)
-    return _run(root, job_id, threads) if status is None else status
-
-
-def _run(root: str, job_id: str, threads: int) -> int:
+def run_job(root: str, job_id: str, threads: int) -> int:
     prepare_process(threads)
     results = Results(Path(root))
     try:

@@ -1,14 +1,13 @@
 """Which figures the tables allow, and writing each as SVG and PDF, the same bytes every time."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from probeworks.parallel import side_by_side
 from probeworks.report.figures.audits import attack, leakage, steering
 from probeworks.report.figures.probing import curves, depth, layers, positions
 from probeworks.report.figures.training import arm_curves, arm_readings, arm_scores, arm_sweep, head_changes, heads
@@ -48,5 +47,5 @@ def draw_all(models: Sequence[ModelFindings], folder: Path, style: Path, process
     }
     if len(models) > 1:
         drawings["depth"] = partial(depth, models)
-    with ProcessPoolExecutor(min(processes, len(drawings)), get_context("fork")) as pool:
-        list(pool.map(partial(_write, style=style), drawings.values(), [folder / name for name in drawings]))
+    calls = [(draw, folder / name, style) for name, draw in drawings.items()]
+    list(side_by_side(_write, calls, min(processes, len(calls))))
