@@ -16,7 +16,7 @@ def labelled_sentences(paths):
     data = Data(path=paths, text=0, label=1) if paths else reviews
     rows = Reader(Path("results/downloads")).read("main", data.path, data, None)
     pairs = sorted({row.text: row.label == "1" for row in rows}.items())
-    return random.Random(0).sample(pairs, len(pairs))
+    return random.Random(4).sample(pairs, len(pairs))
 
 
 def long_texts(sentences, count):
@@ -33,16 +33,16 @@ def extraction_cases(sentences):
         for _ in range(32)
     ]
     return {
-        "natural, 48 texts": sentences[:48],
-        "natural, 512 texts": sentences[48:560],
+        "natural, 32 texts": sentences[:32],
+        "natural, 384 texts": sentences[32:416],
         "template, 32 texts": templated,
-        "system prompt, 192 texts": [f"{SYSTEM}\nCustomer: {sentence}" for sentence in sentences[560:752]],
+        "system prompt, 128 texts": [f"{SYSTEM}\nCustomer: {sentence}" for sentence in sentences[416:544]],
         "long, 2 texts": long_texts(sentences, 2),
-        "long, 8 texts": long_texts(sentences[::-1], 8),
+        "long, 6 texts": long_texts(sentences[::-1], 6),
     }
 
 
-def made_up(sentences, count, words=8):
+def made_up(sentences, count, words=9):
     """Any number of distinct rows, from the words of one class's sentences each."""
     chooser = random.Random(3)
     pools = {

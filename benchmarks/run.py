@@ -6,17 +6,16 @@ from pathlib import Path
 
 from extraction import extraction, streaming
 from inputs import labelled_sentences
-from studies import against_plain, growth
+from studies import against_plain, default_study, growth
 
 from probeworks.workflow.launch import usable_cores
 from probeworks.workflow.machine import hardware
 
-PARTS = ("extraction", "streaming", "studies", "growth")
+PARTS = ("extraction", "streaming", "studies", "default", "growth")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--models", nargs="+", default=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
-parser.add_argument("--growth-model", default="EleutherAI/pythia-70m")
 parser.add_argument(
     "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: the reviews)"
 )
@@ -30,8 +29,9 @@ with contextlib.chdir(folder):
     tables = {
         "extraction": (row for name in arguments.models for row in extraction(name, sentences, folder / "peers")),
         "streaming": (row for name in arguments.models for row in streaming(name, sentences)),
-        "studies": (row for name in [*arguments.models, None] for row in against_plain(name, sentences)),
-        "growth": growth(arguments.growth_model, sentences),
+        "studies": (row for name in arguments.models for row in against_plain(name, sentences)),
+        "default": default_study(),
+        "growth": (row for name in arguments.models for row in growth(name, sentences)),
     }
     print(f"{usable_cores()} cores of {hardware()}")
     for part in arguments.parts:

@@ -15,15 +15,13 @@ from inputs import made_up
 from probeworks.config.loading import load_study, read_settings
 from probeworks.tables import read_table
 from probeworks.workflow.launch import usable_cores
+from probeworks.workflow.machine import RUNS_MODEL
 from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.plan import Plan
 
-SMALL = {
-    "behaviour": {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}},
-    "audits": {"obfuscation": {"rows": 8, "steps": 10}, "causal": {"rows": 24}},
-    "arms": {"seeds": 1, "steps": 12, "fluency_rows": 16},
-    "heads": {"rows": 24},
-}
+BEHAVIOUR = {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}}
+SIZES = {"small": 1, "large": 3}
+SHALLOW = {"layers": [1], "baselines": ["tfidf", "length"]}  # or the forward passes would hide what else grows
 COMPARED = {
     "cache": "extraction",
     "readability": "sweep",
@@ -82,24 +80,49 @@ def run_plain(settings, plan):
     return seconds, json.loads(Path("plain/seconds.json").read_text())
 
 
-def against_plain(name, sentences):
-    """Without a model's name, the default study."""
-    default = read_settings(WORKFLOW / "config" / "config.yaml")
-    settings = {"name": "small", "models": [name], "data": write_rows(sentences[:400]), **SMALL} if name else default
-    seconds, _, plan = run(settings)
-    plain_seconds, plain = run_plain(settings, plan)
+def core_seconds(plan):
+    """Our jobs share the cores, so stages are compared in these."""
     used = Counter()
-    for job in plan.jobs.values():  # our jobs share the cores, so stages are compared in core-seconds
+    for job in plan.jobs.values():
         used[job.stage] += plan.record(job.id)["seconds"] * plan.record(job.id)["threads"]
+    return used
+
+
+def against_plain(name, sentences):
+    for size, scale in SIZES.items():
+        settings = {
+            "name": size,
+            "models": [name],
+            "data": write_rows(sentences[-160 * scale :]),
+            "behaviour": BEHAVIOUR,
+            "audits": {"obfuscation": {"rows": 8, "steps": 3 * scale}, "causal": {"rows": 6 * scale}},
+            "arms": {"seeds": 1, "steps": 4 * scale, "fluency_rows": 4 * scale},
+            "heads": {"rows": 8 * scale},
+        }
+        seconds, _, plan = run(settings)
+        (plain_seconds, plain), used = run_plain(settings, plan), core_seconds(plan)
+        yield {
+            "model": name,
+            "study": f"{160 * scale} texts",
+            "seconds": f"{seconds:.0f}",
+            "whole": f"{plain_seconds / seconds:.1f}×",
+            **{label: f"{plain[stage] * usable_cores() / used[stage]:.1f}×" for stage, label in COMPARED.items()},
+        }
+
+
+def default_study():
+    settings = read_settings(WORKFLOW / "config" / "config.yaml")
+    seconds, _, plan = run(settings)
     # Scheduling and imports: the same run with nothing to compute. `tokenise` stands for each job's loading.
+    loading = (
+        core_seconds(plan)["tokenise"] * sum(job.stage in RUNS_MODEL for job in plan.jobs.values()) / usable_cores()
+    )
     shutil.rmtree(plan.results.work / "receipts")
-    loading = used["tokenise"] * sum(job.model is not None for job in plan.jobs.values()) / usable_cores()
+    scheduling = run(settings, anew=False)[0]
     yield {
-        "study": f"{name}, 400 texts" if name else "default",
         "seconds": f"{seconds:.0f}",
-        "whole": f"{plain_seconds / seconds:.1f}×",
-        **{label: f"{plain[stage] * usable_cores() / used[stage]:.1f}×" for stage, label in COMPARED.items()},
-        "start-up": f"{(run(settings, anew=False)[0] + loading) / seconds:.0%}",
+        "scheduling and imports": f"{scheduling / seconds:.0%}",
+        "loading the model, at most": f"{loading / seconds:.0%}",
     }
 
 
@@ -111,15 +134,13 @@ def growth(name, sentences):
         found = []
         for count in (10_000, 100_000):
             data = {**write_rows(made_up(sentences, count)), "level": level}
-            settings = {"name": "growth", "models": [name], "data": data, "probe": {"layers": [2, 3]}, "stages": []}
+            settings = {"name": "growth", "models": [name], "data": data, "probe": SHALLOW, "stages": []}
             found.append(run(settings))
             if (level, count) == ("auto", 10_000):
                 write_rows(made_up(sentences, 10_100))
                 more = extracted(run(settings, anew=False)[2])
                 write_rows([(text, 1 - label) for text, label in made_up(sentences, 10_100)])
-                relabelled = extracted(
-                    run({**settings, "seed": 1, "probe": {"layers": [2, 3], "c": [0.03]}}, anew=False)[2]
-                )
+                relabelled = extracted(run({**settings, "seed": 1, "probe": {**SHALLOW, "c": [0.03]}}, anew=False)[2])
         (small, _, _), (large, peak, plan) = found
         facts = plan.facts(next(job for job in plan.jobs if job.startswith("tokenise/")))
         allowed = 4 * facts["parameters"] + 2e9 + 4 * facts["vectors"] * facts["width"]

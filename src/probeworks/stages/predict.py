@@ -12,7 +12,6 @@ from probeworks.probing.baselines import TFIDF_STRENGTHS, control_labels, length
 from probeworks.probing.classes import one_against_rest
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import TEXT_BASELINES, Assessment, beats_text_verdict, readable_verdict
-from probeworks.probing.features import Features
 from probeworks.probing.fit import fit, mean_difference, permuted_labels
 from probeworks.probing.predictions import (
     calibration_table,
@@ -31,9 +30,10 @@ from probeworks.storage import digest
 from probeworks.workflow.context import Context
 
 
-def _baselines(inputs: Probed, train: Features) -> Iterator[tuple[str, Assessment]]:
+def _baselines(inputs: Probed) -> Iterator[tuple[str, Assessment]]:
+    """Each loads `train` anew, so that two sites' features are never held at once."""
     parts, settings, truth = inputs.parts, inputs.study.probe, inputs.parts.train.truth
-    yield "mean_difference", Assessment.of(parts, inputs.features, mean_difference(train, truth))
+    yield "mean_difference", Assessment.of(parts, inputs.features, mean_difference(inputs.features(parts.train), truth))
     if "tfidf" in settings.baselines:
         yield "tfidf", Assessment.tuned(parts, tfidf(parts.train), TFIDF_STRENGTHS)
     if "length" in settings.baselines:
@@ -45,7 +45,10 @@ def _baselines(inputs: Probed, train: Features) -> Iterator[tuple[str, Assessmen
         )
     if "shuffled" in settings.baselines:
         shuffled = permuted_labels(truth, parts.train.groups, np.random.default_rng([parts.seed, 7]))
-        yield "shuffled", Assessment.of(parts, inputs.features, fit(train, shuffled, inputs.probe.c))
+        yield (
+            "shuffled",
+            Assessment.of(parts, inputs.features, fit(inputs.features(parts.train), shuffled, inputs.probe.c)),
+        )
     for column in inputs.study.data.outside_scores:
         scores = (np.array([row.outside[column] for row in p.rows])[p.owners] for p in (parts.calibration, parts.test))
         yield f"outside:{column}", Assessment(parts, *scores)
@@ -61,15 +64,14 @@ def _strict_negatives(inputs: Probed, found: Assessment) -> np.ndarray:
     return inputs.features(rows).score(inputs.probe)[~rows.truth]
 
 
-def _further_metrics(inputs: Probed, found: Assessment, train: Features) -> Iterator[dict]:
+def _further_metrics(inputs: Probed, found: Assessment) -> Iterator[dict]:
     parts, probe, classes = inputs.parts, inputs.probe, inputs.data["classes"]
     if inputs.data["tagged"]:
         yield from estimate_rows(span_metrics(parts.test, found.test > found.threshold), subject="probe")
         labels, held_out = (control_labels(part, parts.seed) for part in (parts.train, parts.test))
         if "control_task" in inputs.study.probe.baselines and all(0 < side.mean() < 1 for side in (labels, held_out)):
-            control = auroc(
-                held_out, inputs.features(parts.test).score(fit(train, labels, probe.c)), parts.test.jackknife
-            )
+            linear = fit(inputs.features(parts.train), labels, probe.c)
+            control = auroc(held_out, inputs.features(parts.test).score(linear), parts.test.jackknife)
             yield from estimate_rows({"auroc": control}, subject="control_task", chance=0.5)
     if len(classes) > 2:
         each, overall = one_against_rest(parts, inputs.features, probe.c, classes)
@@ -88,11 +90,11 @@ def run(context: Context) -> None:
     choices = digest(probe.model["identity"], vars(probe.site), probe.pooling, probe.c, probe.flags, training)
     record(context.root / "ledger", choices, test_set)
 
-    found, train = Assessment.of(parts, inputs.features, probe), inputs.features(parts.train)
-    negatives, baselines = _strict_negatives(inputs, found), dict(_baselines(inputs, train))
+    found = Assessment.of(parts, inputs.features, probe)
+    negatives, baselines = _strict_negatives(inputs, found), dict(_baselines(inputs))
     metrics = [*found.rows("probe", settings.strict_fpr, negatives)]
     metrics += [row for name, other in baselines.items() for row in other.rows(name, settings.strict_fpr)]
-    context.table("metrics", [*metrics, *_further_metrics(inputs, found, train)])
+    context.table("metrics", [*metrics, *_further_metrics(inputs, found)])
     own, others = found.metrics["auroc"], {name: other.metrics["auroc"] for name, other in baselines.items()}
     context.table(
         "comparisons",
