@@ -45,6 +45,6 @@ use rule figures as controls with:
         schedule.receipt("controls"),
     log:
         schedule.log("controls"),
-    threads: schedule.threads()
+    threads: schedule.threads(alone=schedule.probes_only)
     resources:
         **schedule.resources("controls"),

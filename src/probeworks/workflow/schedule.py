@@ -112,6 +112,10 @@ class Schedule:
         cores = self.workflow.resource_settings.cores or 1
         return cores if alone else max(cores // 2, 1)
 
+    @property
+    def probes_only(self) -> bool:
+        return not (self.plan.study and self.plan.study.stages)
+
     def resources(self, stage: str) -> dict[str, Callable[..., int]]:
         """They follow from the model and the data, and memory and time double on each retry."""
 
