@@ -108,7 +108,7 @@ class Prose:
 
 def _changed_settings(study: dict[str, Any]) -> str:
     settings = Study.model_validate(study).model_dump(exclude_defaults=True, exclude={"report"})
-    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=76)
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=60)
 
 
 def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader, figures: Path) -> Prose:
