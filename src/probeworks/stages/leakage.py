@@ -19,8 +19,9 @@ def run(context: Context) -> None:
     families = dict(zip(map(id, main.rows), links.components(), strict=True))
     per_vector = inputs.probe.pooling.startswith("score_")
     sample = inputs.parts.sample(tokens=per_vector)
+    # Not the sweep's folds: the site was chosen for doing well on those, which would hide part of the gap.
     readings = split_gap(
-        inputs.features(sample), sample.truth, sample.groups, inputs.probe.c, study.split.folds, study.seed
+        inputs.features(sample), sample.truth, sample.groups, inputs.probe.c, study.split.folds, study.seed + 1
     )
     rows = main.part(TRAIN, TEST).whole_groups(
         study.probe.sweep_vectors, study.seed, tokens=main.per_token or per_vector

@@ -1,5 +1,6 @@
 """Leakage, steering and the attack."""
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from probeworks.report.figures.style import BLUE, GREEN, GREY, RED, band, legend_below, panels, points, reference
@@ -74,14 +75,16 @@ def attack(model: ModelFindings) -> Figure:
             axes.vlines(x, evasion.low, evasion.high, color=colour, linewidth=0.7, alpha=0.6)
             axes.plot(x, evasion.value, color=colour, marker=marker, label=label, linestyle="none", markersize=4.5)
             if kind == "attack" and axes is left:
-                for rank, index in enumerate(x.argsort()):
-                    offset = (6 if rank % 2 else -6, 4)  # neighbours would overlap
-                    text, place = f"{evasion.penalty.iloc[index]:g}", (x[index], evasion.value.iloc[index])
+                # Penalties that end at one point share a label, and neighbours' labels lean apart.
+                points = evasion.assign(x=x).groupby([np.log10(x).round(1), evasion.value.round(1)])
+                for rank, (_, point) in enumerate(points):
+                    text, place = ", ".join(f"{p:g}" for p in point.penalty), (point.x.mean(), point.value.mean())
+                    offset = (6 if rank % 2 else -6, 4)
                     axes.annotate(text, place, offset, textcoords="offset points", ha="center", size=7, color=colour)
     reference(left, x=model.result("obfuscation", metric="kl_budget").value, label="KL budget")
     left.set(xscale="log", xlabel="KL from the clean output (nats)", ylabel="Share that evade", ylim=(-0.05, 1.14))
     left.xaxis.set_major_formatter("{x:g}")
     left.minorticks_off()
-    right.set(xlabel="Norm of the change ÷ norm of the input", xlim=(0, None))
+    right.set(xlabel="Norm of the change ÷ norm of the input", xlim=(0, 1.08 * right.dataLim.xmax))
     legend_below(figure)
     return figure
