@@ -19,6 +19,7 @@ def run(context: Context) -> None:
         [e for e in own if sequence_key(e) in sampled], sites, [*inputs.poolings, *POSITIONS, "last"]
     )
     extracted += store.fill(own, sites, inputs.poolings)
-    store.fill(own, [Site(0)], ["none" if corpus.per_token else "mean"])  # for the embeddings baseline
+    if "embeddings" in study.probe.baselines:
+        store.fill(own, [Site(0)], ["none" if corpus.per_token else "mean"])
     log.info("%d of %d texts extracted; the rest were cached", extracted, len(own))
     context.facts = {"extracted": extracted}
