@@ -19,7 +19,7 @@ use rule figures as obfuscation with:
         schedule.receipt("obfuscation"),
     log:
         schedule.log("obfuscation"),
-    threads: schedule.threads()
+    threads: schedule.threads(alone=schedule.few_jobs)
     resources:
         **schedule.resources("obfuscation"),
 
@@ -32,7 +32,7 @@ use rule figures as causal with:
         schedule.receipt("causal"),
     log:
         schedule.log("causal"),
-    threads: schedule.threads()
+    threads: schedule.threads(alone=schedule.few_jobs)
     resources:
         **schedule.resources("causal"),
 

@@ -45,6 +45,6 @@ use rule figures as controls with:
         schedule.receipt("controls"),
     log:
         schedule.log("controls"),
-    threads: schedule.threads(alone=schedule.probes_only)
+    threads: schedule.threads(alone=schedule.few_jobs)
     resources:
         **schedule.resources("controls"),

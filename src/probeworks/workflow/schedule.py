@@ -113,8 +113,9 @@ class Schedule:
         return cores if alone else max(cores // 2, 1)
 
     @property
-    def probes_only(self) -> bool:
-        return not (self.plan.study and self.plan.study.stages)
+    def few_jobs(self) -> bool:
+        """Without the arms, nothing is left to keep the other cores busy beside a long job."""
+        return not self.plan.study or "arms" not in self.plan.study.stages
 
     def resources(self, stage: str) -> dict[str, Callable[..., int]]:
         """They follow from the model and the data, and memory and time double on each retry."""
