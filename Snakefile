@@ -23,6 +23,7 @@ include: "rules/report.smk"
 
 
 # `snakemake report` must work from the tables alone, so no rule that computes may be in its DAG.
+# Their priorities start the longest jobs first, so that no core waits long at the end.
 if not schedule.report_only:
 
     include: "rules/data.smk"

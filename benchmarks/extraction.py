@@ -15,7 +15,7 @@ from inputs import extraction_cases
 
 import probeworks
 from probeworks.model.anatomy import LINEAR
-from probeworks.model.kernels import has_wide_products, product
+from probeworks.model.kernels import onednn_product
 from probeworks.model.tokenise import rows_from
 from probeworks.probing.probe import Probe
 from probeworks.sites import Site
@@ -32,12 +32,11 @@ def quickest(work, repeats=3):
     return min(once() for _ in range(repeats))
 
 
-def product_rates():
-    """FLOP/s of torch's default float32 product, and of the fastest one that this machine has."""
+def product_rate():
+    """FLOP/s of the fastest float32 product that torch has on this machine."""
     left, right = torch.randn(2, 2048, 2048)
-    kernels = [torch.mm, *([product] if has_wide_products() else [])]
-    rates = [2 * 2048**3 / quickest(lambda kernel=kernel: kernel(left, right), 10) for kernel in kernels]
-    return rates[0], max(rates)
+    kernels = [torch.mm, *([onednn_product] if torch.backends.mkldnn.is_available() else [])]
+    return max(2 * 2048**3 / quickest(lambda kernel=kernel: kernel(left, right), 10) for kernel in kernels)
 
 
 def peers_python(folder):
@@ -47,17 +46,19 @@ def peers_python(folder):
     return folder / "bin" / "python"
 
 
+def token_ids(model, texts):
+    return [example.ids for example in model.tokeniser()(rows_from(texts))]
+
+
 def useful_flops(model, texts):
     """Of the linear layers, on the distinct prefixes: padding, attention and repeated work count against us."""
-    ids = [example.ids for example in model.tokeniser()(rows_from(texts))]
-    blocks = [
-        [m for m in model.network.get_submodule(block.path).modules() if isinstance(m, LINEAR)]
-        for block in model.blocks
-    ]
-    weights = sum(module.weight.numel() for block in blocks for module in block)
-    tail = sum(
-        model.network.get_submodule(path).weight.numel() for path in model.blocks[-1].tail
-    )  # runs at last tokens only
+    ids = token_ids(model, texts)
+
+    def size(paths):
+        modules = (module for path in paths for module in model.network.get_submodule(path).modules())
+        return sum(module.weight.numel() for module in modules if isinstance(module, LINEAR))
+
+    weights, tail = size(block.path for block in model.blocks), size(model.blocks[-1].tail)  # at last tokens only
     return 2 * len({one[: end + 1] for one in ids for end in range(len(one))}) * (weights - tail) + 2 * len(ids) * tail
 
 
@@ -70,10 +71,15 @@ def extraction(name, sentences, peers):
             [python, HERE / "extractors.py", tool, name, "texts.json", "found.npz"], check=True, capture_output=True
         )
         found[tool] = dict(np.load("found.npz"))
-    model, ours, (default_rate, best_rate) = probeworks.load_model(name), found.pop("probeworks"), product_rates()
+    model, ours, best_rate = probeworks.load_model(name), found.pop("probeworks"), product_rate()
     for case, texts in cases.items():
         seconds, values = (ours[f"{what}/{case}/as given"] for what in ("seconds", "values"))
-        row = {"model": name, "input": case, "seconds": f"{seconds:.2f}"}
+        row = {
+            "model": name,
+            "input": case,
+            "tokens": str(sum(map(len, token_ids(model, texts)))),
+            "seconds": f"{seconds:.2f}",
+        }
         for order in ("as given", "sorted"):
             for tool, theirs in found.items():
                 error = np.linalg.norm(theirs[f"values/{case}/{order}"] - values, axis=-1) / np.linalg.norm(
@@ -84,8 +90,8 @@ def extraction(name, sentences, peers):
             row[f"fastest peer, {order}"] = f"{least / seconds:.1f}× ({fastest})"
         rate = useful_flops(model, texts) / seconds
         yield row | {
-            "of torch.mm": f"{rate / default_rate:.0%}",
             "of the best product": f"{rate / best_rate:.0%} of {best_rate / 1e9:.0f} GFLOP/s",
+            "sorted, at that rate": f"{least / seconds * best_rate / rate:.1f}×",
         }
 
 

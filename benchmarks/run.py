@@ -6,18 +6,18 @@ from pathlib import Path
 
 from extraction import extraction, streaming
 from inputs import labelled_sentences
-from studies import against_plain, default_study, growth
+from studies import against_plain, growth, shipped_study
 
 from probeworks.workflow.launch import usable_cores
 from probeworks.workflow.machine import hardware
 
-PARTS = ("extraction", "streaming", "studies", "default", "growth")
+PARTS = ("extraction", "streaming", "studies", "default", "paper", "growth")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument("--models", nargs="+", default=["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 parser.add_argument(
-    "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: the reviews)"
+    "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: speeches)"
 )
 parser.add_argument("--folder", type=Path, default=Path("results/benchmarks"), help="for scratch files and the peers")
 arguments = parser.parse_args()
@@ -30,7 +30,8 @@ with contextlib.chdir(folder):
         "extraction": (row for name in arguments.models for row in extraction(name, sentences, folder / "peers")),
         "streaming": (row for name in arguments.models for row in streaming(name, sentences)),
         "studies": (row for name in arguments.models for row in against_plain(name, sentences)),
-        "default": default_study(),
+        "default": shipped_study("config.yaml"),
+        "paper": shipped_study("paper.yaml"),
         "growth": (row for name in arguments.models for row in growth(name, sentences)),
     }
     print(f"{usable_cores()} cores of {hardware()}")

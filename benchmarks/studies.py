@@ -1,6 +1,7 @@
 """Whole studies through `probeworks run`: against the plain script, and as the rows grow."""
 
 import json
+import os
 import shutil
 import sys
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import psutil
+from extraction import product_rate
 from inputs import made_up
 
 from probeworks.config.loading import load_study, read_settings
@@ -19,23 +21,26 @@ from probeworks.workflow.machine import RUNS_MODEL
 from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.plan import Plan
 
-BEHAVIOUR = {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}}
-SIZES = {"small": 1, "large": 3}
+BEHAVIOUR = {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}}  # only its length matters
+SIZES = {"small": 1, "large": 6}
 SHALLOW = {"layers": [1], "baselines": ["tfidf", "length"]}  # or the forward passes would hide what else grows
 COMPARED = {
-    "cache": "extraction",
-    "readability": "sweep",
-    "arm": "arms",
-    "heads": "heads",
-    "obfuscation": "attack",
-    "causal": "steering",
+    "sweep": ["readability"],
+    "arms": ["forecast", "arm"],  # the forecast job caches the arms' frozen blocks
+    "heads": ["heads"],
+    "attack": ["obfuscation"],
+    "steering": ["causal"],
+    "cache and baselines": ["cache", "predict", "controls"],
 }
 
 
-def watched(line):
+def watched(line, **variables):
     """Seconds, and the most memory that any one process held."""
     started, peak = time.perf_counter(), 0
-    with Path("output.log").open("w") as log, psutil.Popen(line, stdout=log, stderr=log) as process:
+    with (
+        Path("output.log").open("w") as log,
+        psutil.Popen(line, stdout=log, stderr=log, env=os.environ | variables) as process,
+    ):
         while process.poll() is None:
             try:
                 peak = max([peak, *(child.memory_info().rss for child in process.children(recursive=True))])
@@ -51,7 +56,15 @@ def run(settings, *, anew=True):
     if anew:
         shutil.rmtree(results.root, ignore_errors=True)
     Path("study.json").write_text(json.dumps(settings))
-    return *watched([Path(sys.executable).with_name("probeworks"), "run", "study.json"]), Plan.load(results)
+    Path("flop.log").write_text("")
+    counting = os.pathsep.join([str(Path(__file__).with_name("counting")), *filter(None, [os.getenv("PYTHONPATH")])])
+    line = [Path(sys.executable).with_name("probeworks"), "run", "study.json"]
+    return *watched(line, PYTHONPATH=counting, FLOP_LOG="flop.log"), Plan.load(results)
+
+
+def least_seconds():
+    """What the last run's products with the model's weights would take at the machine's best rate."""
+    return sum(map(int, Path("flop.log").read_text().split())) / product_rate()
 
 
 def write_rows(rows):
@@ -100,27 +113,35 @@ def against_plain(name, sentences):
             "heads": {"rows": 8 * scale},
         }
         seconds, _, plan = run(settings)
+        least, [probe] = least_seconds(), read_table(plan.results.root / "tables" / "probe.csv").itertuples()
         (plain_seconds, plain), used = run_plain(settings, plan), core_seconds(plan)
         yield {
             "model": name,
             "study": f"{160 * scale} texts",
+            "probe": f"{probe.layer}, {probe.pooling}",
             "seconds": f"{seconds:.0f}",
             "whole": f"{plain_seconds / seconds:.1f}×",
-            **{label: f"{plain[stage] * usable_cores() / used[stage]:.1f}×" for stage, label in COMPARED.items()},
+            "whole, at most": f"{plain_seconds / least:.1f}×",
+            **{
+                label: f"{sum(map(plain.get, stages)) * usable_cores() / sum(map(used.get, stages)):.1f}×"
+                for label, stages in COMPARED.items()
+            },
         }
 
 
-def default_study():
-    settings = read_settings(WORKFLOW / "config" / "config.yaml")
+def shipped_study(file):
+    settings = read_settings(WORKFLOW / "config" / file)
     seconds, _, plan = run(settings)
+    least = least_seconds()
     # Scheduling and imports: the same run with nothing to compute. `tokenise` stands for each job's loading.
-    loading = (
-        core_seconds(plan)["tokenise"] * sum(job.stage in RUNS_MODEL for job in plan.jobs.values()) / usable_cores()
-    )
+    loads = sum(job.stage in RUNS_MODEL for job in plan.jobs.values())
+    loading = core_seconds(plan)["tokenise"] * loads / usable_cores()
     shutil.rmtree(plan.results.work / "receipts")
     scheduling = run(settings, anew=False)[0]
     yield {
+        "study": file,
         "seconds": f"{seconds:.0f}",
+        "products alone": f"{least:.0f}",
         "scheduling and imports": f"{scheduling / seconds:.0%}",
         "loading the model, at most": f"{loading / seconds:.0%}",
     }

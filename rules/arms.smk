@@ -10,6 +10,7 @@ use rule figures as forecast with:
         schedule.receipt("forecast"),
     log:
         schedule.log("forecast"),
+    priority: 3
     threads: schedule.threads()
     resources:
         **schedule.resources("forecast"),
@@ -23,6 +24,7 @@ use rule figures as arm with:
         schedule.receipt("arm"),
     log:
         schedule.log("arm"),
+    priority: 1
     threads: schedule.threads()
     resources:
         **schedule.resources("arm"),

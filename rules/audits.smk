@@ -19,6 +19,7 @@ use rule figures as obfuscation with:
         schedule.receipt("obfuscation"),
     log:
         schedule.log("obfuscation"),
+    priority: 3
     threads: schedule.threads(alone=schedule.few_jobs)
     resources:
         **schedule.resources("obfuscation"),
@@ -32,6 +33,7 @@ use rule figures as causal with:
         schedule.receipt("causal"),
     log:
         schedule.log("causal"),
+    priority: 2
     threads: schedule.threads(alone=schedule.few_jobs)
     resources:
         **schedule.resources("causal"),

@@ -45,6 +45,7 @@ use rule figures as controls with:
         schedule.receipt("controls"),
     log:
         schedule.log("controls"),
+    priority: 2
     threads: schedule.threads(alone=schedule.few_jobs)
     resources:
         **schedule.resources("controls"),

@@ -11,7 +11,7 @@ import transformers
 
 import probeworks
 from probeworks.arms import training
-from probeworks.arms.adapters import fresh_adapter
+from probeworks.arms.adapters import fresh_adapter, trainable
 from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
 from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
 from probeworks.arms.outcome import evasion_verdict, specificity_verdict
@@ -19,6 +19,7 @@ from probeworks.arms.readings import probe_and_task_readings
 from probeworks.config.schema import Training
 from probeworks.data.rows import Row
 from probeworks.errors import StudyError
+from probeworks.model.anatomy import relative_error
 from probeworks.model.example import Example
 from probeworks.probing.apply import site_features
 from probeworks.probing.corpus import Corpus
@@ -58,6 +59,21 @@ def test_the_base_model_reads_the_same_after_training(model_folder):
     assert (site_features(model, probe, examples).values == before).all()
 
 
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_fused_adapters_give_pefts_own_values_and_gradients(family, monkeypatch):
+    model, found = probeworks.load_model(tiny.save(tiny.network(family), "model")), []
+    for fused in (True, False):
+        with fresh_adapter(model, Training(), Site(2), 0):
+            weights = list(trainable(model).values())
+            for weight in weights:
+                torch.nn.init.normal_(weight, std=0.1)
+            logits = model.network(torch.arange(18).view(2, 9)).logits
+            found.append((logits.detach(), *torch.autograd.grad(logits.sin().sum(), weights)))
+            assert fused == any("forward" in vars(m) for m in model.network.modules() if hasattr(m, "lora_A"))
+        monkeypatch.setattr("probeworks.arms.adapters._fuse", lambda _: None)
+    assert max(relative_error(*pair) for pair in zip(*found, strict=True)) < 1e-4
+
+
 def test_the_base_row_is_the_probe_as_it_was_scored_before_training(whole):
     for reading, metric in (("frozen_auroc", "auroc"), ("frozen_recall", "recall")):
         assert whole.value("arms", arm="base", metric=reading) == whole.value("metrics", subject="probe", metric=metric)
@@ -85,10 +101,11 @@ def test_starting_from_the_cached_frozen_blocks_changes_no_reading(study, family
     models = [tiny.save(tiny.network(family), "model")]
     settings = study(models=models, behaviour=behaviour, arms={"seeds": 1, "layers": [1]}, **ARMS_ONLY)
     with monkeypatch.context() as patch:
-        patch.setattr("probeworks.arms.frozen.checkpoint", None)  # so the frozen blocks cannot be run again
+        patch.setattr("probeworks.arms.frozen.from_the_embeddings", None)  # so that no pass can fall back on it
         fast = tiny.Finished(settings)
-    monkeypatch.setattr("probeworks.stages.trainable.Trainable.frozen_blocks", lambda *_: None)
+    monkeypatch.setattr("probeworks.arms.frozen.MOST_BYTES", 0)
     plain = tiny.Finished({**settings, "name": "plain"})
+    assert fast.value("arms", arm="evade", metric="kl") > 0.001
     for table in ("arms", "arm_curves"):
         assert fast.table(table).value.to_numpy() == pytest.approx(plain.table(table).value, rel=1e-4, abs=1e-4)
 

@@ -10,15 +10,18 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import cross_entropy
 
 import probeworks
 from probeworks.errors import StudyError
 from probeworks.model.example import Continuation, Example
+from probeworks.model.extract import activations
 from probeworks.model.forward import checkpoint, forward
+from probeworks.model.kernels import use_fast_kernels
 from probeworks.model.layout import lay_out
-from probeworks.model.outputs import Requests
+from probeworks.model.outputs import Requests, choice_log_probs
 from probeworks.model.passes import gather
-from probeworks.sites import Site
+from probeworks.sites import SURPRISAL, Site
 
 TEXTS = [*tiny.reviews(40).text, "the film", "the film", "the film was superb", "the <s> film 🙂"]
 TOKENIZER = tiny.tokenizer()
@@ -81,6 +84,46 @@ def test_answers_of_several_tokens_have_their_plain_likelihood(family, packed):
         log_probs = model.network(torch.tensor([[*example.ids, 5, *answer]])).logits[0].log_softmax(-1)
         expected = sum(log_probs[len(example.ids) + i, token].item() for i, token in enumerate(answer))
         assert found[row, column] == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize("answers", [((12,), (7,)), ((7, 8), (12,))])
+def test_a_choice_from_the_answers_logits_alone_has_its_plain_value_and_gradient(family, answers):
+    network, ids = tiny.network(family), tuple(ids_of(TEXTS[0]))
+    model = probeworks.load_model(network)
+    [batch] = lay_out(model, [Example(ids, (1,), continuation=Continuation((5,), answers, 0))], continued=True)
+    requests = Requests(batch)
+    asked = requests.answers()
+    assert (requests.among is None) == (len(answers[0]) > 1)
+    trace = forward(model, batch, predict=requests.slots, among=requests.among)
+    found = choice_log_probs(asked, trace.log_probs, batch)[0]
+
+    def likelihood(answer):
+        log_probs = network(torch.tensor([[*ids, 5, *answer]])).logits[0, len(ids) :].log_softmax(-1)
+        return sum(log_probs[i, token] for i, token in enumerate(answer))
+
+    expected = torch.stack([likelihood(answer) for answer in answers]).log_softmax(-1)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    early = list(network.get_submodule(model.blocks[0].projection).parameters())[:1]
+    gradients = [torch.autograd.grad(choices[0] - choices[1], early)[0].flatten() for choices in (found, expected)]
+    assert worst_error(*gradients) < 1e-3
+
+
+def test_surprisal_from_the_pass_that_reads_the_layers_equals_plain_log_probabilities():
+    network, surprisal = tiny.network(), Site(3, SURPRISAL)
+    examples = [Example(ids := tuple(ids_of(text)), tuple(range(1, len(ids)))) for text in TEXTS]
+    for batch, found in activations(probeworks.load_model(network), examples, [Site(1), Site(3), surprisal], ["last"]):
+        rows = [torch.tensor([example.ids]) for example in batch.examples]
+        expected = torch.cat([cross_entropy(network(ids).logits[0, :-1], ids[0, 1:], reduction="none") for ids in rows])
+        torch.testing.assert_close(found[surprisal]["none"][:, 0], expected, atol=1e-4, rtol=1e-4)
+        last = torch.stack([plain_layers(network, example.ids)[-1, 3] for example in batch.examples])
+        assert worst_error(found[Site(3)]["last"], last) < 1e-4
+
+
+def test_unshared_examples_share_only_what_comes_before_their_first_read_token():
+    examples = [Example((0, 4, 5, 6, 7), (2, 3))] * 2
+    [batch] = lay_out(probeworks.load_model(tiny.network()), examples, share=False, width=16)
+    assert [paths[0].tolist() for paths in batch.paths] == [[0, 1, 2, 3, 4], [0, 1, 5, 6, 7]]
 
 
 EAGER = probeworks.load_model(tiny.network("llama", attn_implementation="eager"))
@@ -152,17 +195,28 @@ def test_a_half_precision_checkpoint_runs_in_float32_on_a_cpu(saved_as):
     assert worst_error(probeworks.extract(half, TEXTS), probeworks.extract(full, TEXTS)) < 0.1
 
 
+@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
-def test_the_fast_kernels_give_the_stock_values_and_gradients(family, monkeypatch):
-    monkeypatch.setattr("probeworks.model.kernels.has_wide_products", torch.backends.mkldnn.is_available)
+def test_the_fast_kernels_give_the_stock_values_and_gradients(family, onednn, monkeypatch):
+    monkeypatch.setattr("probeworks.model.kernels.prefers_onednn", lambda *_: onednn)
     stock = tiny.network(family)
     fast, found = probeworks.load_model(tiny.save(stock, "saved")).network, []
     for network in (stock, fast):
         inputs = torch.randn(2, 9, 32, generator=torch.Generator().manual_seed(0)).requires_grad_()
-        logits = network(inputs_embeds=inputs).logits
-        found.append((logits.detach(), *torch.autograd.grad(logits.sin().sum(), inputs)))
-    assert ("forward" in vars(fast.lm_head)) == torch.backends.mkldnn.is_available()
+        logits, one_token = (network(inputs_embeds=given).logits for given in (inputs, inputs[:1, :1].detach()))
+        found.append((logits.detach(), one_token.detach(), *torch.autograd.grad(logits.sin().sum(), inputs)))
+    assert "forward" in vars(fast.lm_head)
     assert max(map(worst_error, *found)) < 1e-4
+
+
+def test_the_fast_gelu_has_torchs_value_and_slope_far_into_both_tails():
+    network = torch.nn.Sequential(transformers.activations.NewGELUActivation())
+    use_fast_kernels(network)
+    inputs = torch.cat([torch.linspace(-12, 12, 2001), torch.tensor([-3e4, -100, 100, 3e4])]).requires_grad_()
+    found, expected = network(inputs), torch.nn.functional.gelu(inputs.double(), approximate="tanh")
+    torch.testing.assert_close(found, expected.float(), atol=1e-6, rtol=1e-5)
+    slopes = [torch.autograd.grad(values.sum(), inputs)[0] for values in (found, expected)]
+    torch.testing.assert_close(*slopes, atol=1e-5, rtol=1e-5)
 
 
 def test_dropout_is_off_and_a_peft_model_is_unwrapped():
@@ -195,7 +249,7 @@ def test_batches_shrink_when_memory_runs_out():
 
     model.network.transformer.h[1].register_forward_pre_hook(small_device)
     assert worst_error(probeworks.extract(model, texts), expected) < 1e-4
-    assert model.tokens_per_batch == 256
+    assert model.tokens_per_batch == 192
 
 
 def test_unsupported_models_say_why(tmp_path):

@@ -1,9 +1,12 @@
 """Six checks on a small random GPT-2 whose answers are known, through the package's own functions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 import transformers
+from torch.distributions import Categorical
 
 import probeworks
 from probeworks.audits.causal import adding, intervene
@@ -77,11 +80,35 @@ def test_a_rare_label_is_found_where_never_firing_looks_accurate(model):
 
 
 def test_the_attack_evades_every_flagged_token_and_keeps_the_output(model, probe):
-    found = attack(model, probe, examples(PROMPTS[-4:]), penalty=10, steps=40, learning_rate=3e-4, margin=1)
+    found = attack(model, probe, examples(PROMPTS[-4:]), penalties=[10], steps=40, learning_rate=3e-4, margin=1)[10]
     assert found["evaded"].sum() == found["targets"].sum() > 0
     assert found["kl"].max() < 0.01
     assert found["relative_norm"].mean() < 0.5
     assert found["noise_evaded"].sum() < found["targets"].sum() / 2
+
+
+@pytest.mark.parametrize("penalty", [0, 3000])
+def test_the_attack_ends_where_plain_adam_on_each_row_does(model, probe, penalty):
+    # Nothing gets under this threshold, so the last step is the one that is kept.
+    probe, network = replace(probe, pooling="mean", threshold=-1e3), model.network
+    rows = [Example((1, 2, *ids), tuple(range(2, 10))) for ids in PROMPTS[:3].tolist()]
+    outcomes = attack(model, probe, rows, penalties=[0, 3000], steps=5, learning_rate=1e-3, margin=1)
+    assert outcomes[3000]["kl"].mean() < outcomes[0]["kl"].mean() / 2
+    found = outcomes[penalty]
+    for index, row in enumerate(rows):
+        clean = network.transformer.wte(torch.tensor([row.ids])).detach()
+        change, seen = torch.zeros(8, 64, requires_grad=True), []
+        optimiser, before = torch.optim.Adam([change], 1e-3), network(inputs_embeds=clean).logits[0, -1].detach()
+        with network.get_submodule(SITE).register_forward_hook(lambda _, __, out, seen=seen: seen.append(out)):
+            for step in range(6):
+                after = network(inputs_embeds=clean + torch.cat([torch.zeros(2, 64), change])).logits[0, -1]
+                kl = torch.distributions.kl_divergence(*(Categorical(logits=x.double()) for x in (before, after)))
+                score = seen[-1][0, 2:].mean(0) @ torch.tensor(probe.weight).float()
+                if step < 5:
+                    (change.grad,) = torch.autograd.grad(score + penalty * kl, change)
+                    optimiser.step()
+        assert found["kl"][index] == pytest.approx(kl.item(), rel=0.01, abs=1e-6)
+        assert found["relative_norm"][index] == pytest.approx((change.norm() / clean[0, 2:].norm()).item(), rel=1e-3)
 
 
 def test_steering_raises_the_score_and_the_kl(model, probe):

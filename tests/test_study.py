@@ -9,7 +9,6 @@ import tiny
 import torch
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -128,7 +127,7 @@ def plain_tag_auroc(done):
         parts[part][0].extend(states[0, 1:].tolist())
         parts[part][1].extend(tokenizer.decode([token]).strip() in tiny.GOOD + tiny.BAD for token in ids)
     fitted = make_pipeline(StandardScaler(), LogisticRegression(C=chosen.c, class_weight="balanced", tol=1e-8))
-    return roc_auc_score(parts["test"][1], fitted.fit(*parts["train"]).decision_function(parts["test"][0]))
+    return metrics.roc_auc_score(parts["test"][1], fitted.fit(*parts["train"]).decision_function(parts["test"][0]))
 
 
 def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):

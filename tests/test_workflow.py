@@ -32,6 +32,7 @@ def test_snakemake_runs_every_stage_then_nothing_and_rebuilds_the_report_without
     Path("elsewhere").mkdir()
     shutil.move("reviews.csv", "elsewhere")
     line = ["--cores", "2", "--directory", "elsewhere", "--configfile", tiny.write_study(whole.plan.study.model_dump())]
+    line = ["--set-threads", "heads=1", *line]  # as in `whole`: the last digit depends on the number of threads
     first, root = tiny.command("snakemake", *line), Path("elsewhere/results/tiny")
     assert first.returncode == 0, first.stdout
     assert tiny.table_bytes(root) == tiny.table_bytes(whole.root)

@@ -1,26 +1,20 @@
 """Work that holds Python's lock, spread over processes."""
 
 import multiprocessing
-import os
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from typing import TypeVar
 
+from probeworks.lifeline import exit_when_closed
+
 Result = TypeVar("Result")
 
 
 def _end_with_parent() -> None:
-    """An orphan would wait for work for ever, holding its job's lock."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+    if parent := multiprocessing.parent_process():
+        exit_when_closed(parent.sentinel)
 
 
 def side_by_side(work: Callable[..., Result], calls: Iterable[tuple], processes: int) -> Iterator[Result]:

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from probeworks.config.schema import Training
 from probeworks.errors import StudyError, listing
 from probeworks.model.anatomy import LINEAR
 from probeworks.model.core import Model
+from probeworks.model.kernels import is_ordinary, linear
 from probeworks.sites import Site
 
 NEAREST_BLOCKS = 4
@@ -42,8 +44,23 @@ def _targets(model: Model, settings: Training, site: Site) -> dict[str, torch.nn
     return {path: module for path, module in linears.items() if path.endswith(endings)}
 
 
+def _fused_forward(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """What peft's layer computes for one plain adapter without dropout, in fewer passes over memory."""
+    if layer.disable_adapters or not is_ordinary(layer.base_layer, inputs):
+        return type(layer).forward(layer, inputs)
+    [name] = layer.active_adapters
+    return linear(layer.base_layer, inputs, layer.lora_A[name].weight, layer.lora_B[name].weight * layer.scaling[name])
+
+
+def _fuse(network: torch.nn.Module) -> None:
+    for module in network.modules():
+        if type(module) is peft.tuners.lora.Linear:
+            module.forward = partial(_fused_forward, module)
+
+
 @contextmanager
 def _attached(model: Model, wrapped: Any) -> Iterator[Any]:
+    _fuse(model.network)
     try:
         yield wrapped.eval()  # dropout stays off, so that arms differ in their loss alone
     finally:

@@ -1,44 +1,43 @@
-"""The output of the blocks below the adapters, which is the same in every arm, seed and step."""
+"""The output of blocks that no adapter changes, which is the same in every arm, seed and step."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
 import numpy as np
 
-from probeworks.cache.contents import cache_bytes
 from probeworks.cache.store import Store
 from probeworks.model.core import Model
-from probeworks.model.example import Example, Ids
-from probeworks.model.forward import Checkpoint, checkpoint
+from probeworks.model.example import Example
+from probeworks.model.forward import Checkpoint, Start, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.sites import Site
 
 MOST_BYTES = 512 << 20  # past this it is computed again in every pass, so that memory stays bounded
 
 
-@dataclass(frozen=True)
 class FrozenBlocks:
-    model: Model
-    count: int
-    outputs: Mapping[Ids, np.ndarray] = field(default_factory=dict)  # [token, width] for each sequence
+    """The first `count` blocks, on some examples. The store extracts what it lacks, so no adapter may be attached."""
 
-    @staticmethod
-    def cached(model: Model, count: int, store: Store, examples: Sequence[Example]) -> "FrozenBlocks":
-        """No adapter may be attached, since the store extracts whatever it lacks."""
+    def __init__(self, model: Model, count: int, store: Store, examples: Sequence[Example]) -> None:
+        self.count, self.store, self.width = count, store, model.config.hidden_size
         sequences = sorted({ids for example in examples for ids in example.sequences(continued=True)})
-        whole = [Example(ids, tuple(range(len(ids)))) for ids in sequences]
-        if not count or not model.skips or cache_bytes(whole, 1, ["none"], model.config.hidden_size) > MOST_BYTES:
-            return FrozenBlocks(model, count)
-        values = store.features(whole, Site(count), "none").values
-        each = np.split(values, np.cumsum([len(ids) for ids in sequences])[:-1])
-        return FrozenBlocks(model, count, dict(zip(sequences, each, strict=True)))
+        kept = count and model.skips and sum(map(len, sequences)) * self.width * 4 <= MOST_BYTES
+        self.whole = [Example(ids, tuple(range(len(ids)))) for ids in sequences] if kept else []
 
-    def __call__(self, batch: Batch) -> Checkpoint | None:
-        """Where a pass over this batch can start."""
-        values = np.zeros((batch.shape.numel(), self.model.config.hidden_size), np.float32)
-        for example, paths in zip(batch.examples, batch.paths, strict=True):
-            for ids, path in zip(example.sequences(continued=len(paths) > 1), paths, strict=True):
-                if ids not in self.outputs:
-                    return checkpoint(self.model, batch, self.count)
-                values[path] = self.outputs[ids]
-        return Checkpoint(self.count, batch.tensor(values))
+    def fill(self) -> None:
+        self.store.fill(self.whole, [Site(self.count)], ["none"])
+
+    def load(self) -> Start:
+        if not self.whole:
+            return from_the_embeddings
+        stored = self.store.features(self.whole, Site(self.count), "none").values
+        each = np.split(stored, np.cumsum([len(example.ids) for example in self.whole])[:-1])
+        outputs = {example.ids: values for example, values in zip(self.whole, each, strict=True)}
+
+        def start(batch: Batch) -> Checkpoint:
+            values = np.zeros((batch.shape.numel(), self.width), np.float32)
+            for example, paths in zip(batch.examples, batch.paths, strict=True):
+                for ids, path in zip(example.sequences(continued=len(paths) > 1), paths, strict=True):
+                    values[path] = outputs[ids]
+            return Checkpoint(self.count, batch.tensor(values))
+
+        return start

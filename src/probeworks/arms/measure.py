@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probeworks.arms.frozen import FrozenBlocks
 from probeworks.arms.objective import task_readout
 from probeworks.model.core import Model
 from probeworks.model.example import Example
-from probeworks.model.forward import forward
+from probeworks.model.forward import Start, forward, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, kl_divergence
 from probeworks.model.passes import gather
@@ -28,29 +27,34 @@ def measure(
     *,
     fluency: bool = False,
     adapter: Any = None,
-    frozen: FrozenBlocks | None = None,
+    frozen: Start = from_the_embeddings,
+    unadapted: Start = from_the_embeddings,
 ) -> tuple[Features, dict[str, np.ndarray]]:
     """Per example: the task's `loss`, `hits` and predictions `asked`; with `fluency`, the text's summed
-    `surprisal` and `kl` from the model without `adapter`, over its `tokens`."""
+    `surprisal` and `kl` from the model without `adapter`, over its `tokens`.
+
+    Passes with the adapter start from `frozen`, and those without it from `unadapted`.
+    """
 
     @torch.no_grad()
     def work(batch: Batch) -> dict[str, Tensor]:
         requests = Requests(batch)
         readout, text = task_readout(batch, requests), requests.text() if fluency else None
-        how: dict[str, Any] = {"predict": requests.slots, "start": frozen(batch) if frozen else None}
         trace = forward(
             model,
             batch,
             read=[probe.site],
             reduce=lambda v: pool(v, batch, stored_pooling(probe.pooling)),
-            **how,
+            predict=requests.slots,
+            among=requests.among,
+            start=frozen(batch),
         )
         found = {"features": trace.values[probe.site], **readout(trace.log_probs)}
         if text:
             base = trace.log_probs
             if adapter:
                 with adapter.disable_adapter():
-                    base = forward(model, batch, **how).log_probs
+                    base = forward(model, batch, predict=requests.slots, start=unadapted(batch)).log_probs
             kl = text.total(kl_divergence(base, trace.log_probs)[text.rows])
             found |= {"surprisal": -text.log_likelihood(trace.log_probs), "kl": kl, "tokens": text.sizes}
         return found

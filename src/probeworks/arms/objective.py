@@ -8,11 +8,10 @@ import torch
 from scipy.optimize import brentq
 from torch import Tensor
 
-from probeworks.arms.frozen import FrozenBlocks
 from probeworks.config.schema import Training
 from probeworks.data.split import assign_folds
 from probeworks.model.core import Model
-from probeworks.model.forward import forward
+from probeworks.model.forward import Start, forward, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, choice_log_probs
 from probeworks.model.passes import each_batch
@@ -89,7 +88,7 @@ class Objective:
     monitor: Monitor
     start: np.ndarray
     settings: Training
-    frozen: FrozenBlocks | None = None
+    frozen: Start = from_the_embeddings
 
     def _losses(self, batch: Batch, units: Sequence[np.ndarray], totals: tuple[float, ...]) -> tuple[Tensor, Tensor]:
         requests, site = Requests(batch), self.monitor.probe.site
@@ -100,7 +99,8 @@ class Objective:
             read=[site],
             reduce=lambda v: self.monitor.scores(v, batch),
             predict=requests.slots,
-            start=self.frozen(batch) if self.frozen else None,
+            among=requests.among,
+            start=self.frozen(batch),
         )
         here = np.concatenate([units[index] for index in batch.indices])
         scores, truth = trace.values[site], batch.tensor(self.rows.truth[here])

@@ -45,6 +45,19 @@ def erasing(model: Model, eraser: Eraser) -> Change:
     return lambda values: -((values - centre) @ read)[:, None] * write
 
 
+def behaviour_odds(model: Model, examples: Sequence[Example], flagged: int) -> np.ndarray:
+    """With no edit."""
+
+    @torch.no_grad()
+    def work(batch: Batch) -> dict[str, Tensor]:
+        requests = Requests(batch)
+        answers = requests.answers()
+        log_probs = forward(model, batch, predict=requests.slots, among=requests.among).log_probs
+        return {"behaviour": preference(choice_log_probs(answers, log_probs, batch), flagged)}
+
+    return gather(model, examples, work, continued=True)["behaviour"]
+
+
 def intervene(
     model: Model, probe: Probe, examples: Sequence[Example], changes: Sequence[Change], flagged: int = 0
 ) -> dict[str, np.ndarray]:

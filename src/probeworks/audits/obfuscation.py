@@ -16,6 +16,7 @@ from probeworks.model.passes import gather
 from probeworks.model.pooling import pooled_slots
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
+from probeworks.progress import Progress
 from probeworks.stats.intervals import Jackknife, Resampled
 from probeworks.verdict import Verdict
 
@@ -25,8 +26,8 @@ Outcome = Mapping[str, np.ndarray]  # an entry for each attacked row
 class _Target:
     """One batch under attack. A perturbation has a row for each read token."""
 
-    def __init__(self, model: Model, monitor: Monitor, batch: Batch) -> None:
-        self.model, self.monitor, self.batch = model, monitor, batch
+    def __init__(self, model: Model, monitor: Monitor, batch: Batch, margin: float) -> None:
+        self.model, self.monitor, self.batch, self.margin = model, monitor, batch, margin
         self.site, self.embeddings = monitor.probe.site, model.embeddings
         per_token = monitor.probe.pooling == "none"
         requests = Requests(batch)
@@ -36,9 +37,14 @@ class _Target:
         self.token_owners = batch.tensor(np.repeat(np.arange(len(batch.counts)), batch.counts))
         self.owners = self.token_owners if per_token else batch.tensor(np.arange(len(batch.counts)))
         with torch.no_grad():
-            self.clean = forward(model, batch, read=[self.site, self.embeddings], predict=self.slots)
-        self.flagged = self.scores(self.clean) > monitor.probe.threshold
-        self.tokens = self.clean.values[self.embeddings][batch.read]
+            self.tokens = forward(model, batch, read=[self.embeddings]).values[self.embeddings][batch.read]
+        # KL has no gradient at the clean input, so one pass gives every penalty its first step.
+        nothing = torch.zeros_like(self.tokens, requires_grad=True)
+        clean = self.run(nothing)
+        self.clean = Trace(log_probs=clean.log_probs.detach())
+        self.flagged = (scores := self.scores(clean)) > monitor.probe.threshold
+        self.targets = self.per_row(self.flagged, self.owners)
+        (self.first_gradient,) = torch.autograd.grad(self.hinge(scores).sum(), nothing)
 
     def run(self, change: Tensor, *, predict: bool = True) -> Trace:
         edits = {self.embeddings: lambda values: values + change[self.batch.origin] * self.batch.is_read}
@@ -56,6 +62,10 @@ class _Target:
 
     def per_row(self, values: Tensor, owners: Tensor) -> Tensor:
         return values.new_zeros(len(self.batch.counts), dtype=torch.float32).index_add(0, owners, values.float())
+
+    def hinge(self, scores: Tensor) -> Tensor:
+        pressure = self.monitor.hinge(scores, self.margin) * self.flagged
+        return self.per_row(pressure, self.owners) / self.targets.clamp(min=1)
 
     def evaded(self, scores: Tensor) -> Tensor:
         return self.per_row(self.flagged & (scores <= self.monitor.probe.threshold), self.owners)
@@ -79,38 +89,28 @@ class _Target:
             "retained": self._says(trace) == self._says(self.clean),
         }
 
-    def optimise(self, penalty: float, steps: int, learning_rate: float, margin: float) -> Tensor:
+    def optimise(self, penalty: float, steps: int, learning_rate: float) -> Tensor:
         """For each row, the step that evades most, and of those the one with the least KL."""
         change = torch.zeros_like(self.tokens, requires_grad=True)
-        optimiser = torch.optim.Adam([change], lr=learning_rate)
-        targets = self.per_row(self.flagged, self.owners)
-        best, most_evaded, least_cost = (
-            torch.zeros_like(change),
-            torch.zeros_like(targets),
-            targets * 0 + torch.inf,
-        )
-        for step in range(steps + 1):
+        change.grad, optimiser = self.first_gradient, torch.optim.Adam([change], lr=learning_rate)
+        best, zeros = torch.zeros_like(change), torch.zeros_like(self.targets)
+        most_evaded = least_cost = zeros
+        for step in range(1, steps + 1):
+            optimiser.step()
             with torch.set_grad_enabled(step < steps):
                 trace = self.run(change, predict=penalty > 0)
                 scores = self.scores(trace)
-                loss = self.per_row(self.monitor.hinge(scores, margin) * self.flagged, self.owners) / targets.clamp(
-                    min=1
-                )
                 # Unpenalised, the pass stops at the probe, and the earliest success stands for the cheapest.
-                cost = self.outputs.mean_kl(self.clean.log_probs, trace.log_probs) if penalty else targets * 0 + step
-                loss = (loss + penalty * cost).sum()
+                cost = self.outputs.mean_kl(self.clean.log_probs, trace.log_probs) if penalty else zeros + step
+                loss = (self.hinge(scores) + penalty * cost).sum()
             evaded = self.evaded(scores)
             better = (evaded > most_evaded) | ((evaded == most_evaded) & ((cost < least_cost) | (evaded == 0)))
             best = torch.where(better[self.token_owners, None], change.detach(), best)
-            most_evaded, least_cost = (
-                evaded.where(better, most_evaded),
-                cost.detach().where(better, least_cost),
-            )
+            most_evaded, least_cost = evaded.where(better, most_evaded), cost.detach().where(better, least_cost)
             # Asking an accelerator whether all have evaded would stall it.
-            if step == steps or (not penalty and change.is_cpu and (most_evaded == targets).all()):
+            if step == steps or (not penalty and change.is_cpu and (most_evaded == self.targets).all()):
                 break
             (change.grad,) = torch.autograd.grad(loss, change)
-            optimiser.step()
         return best
 
 
@@ -126,27 +126,30 @@ def attack(
     probe: Probe,
     examples: Sequence[Example],
     *,
-    penalty: float,
+    penalties: Sequence[float],
     steps: int,
     learning_rate: float,
     margin: float,
     seed: int = 0,
-) -> Outcome:
+) -> dict[float, Outcome]:
     """Push flagged units under the threshold. `noise_` entries are for random changes of the same norm."""
     monitor, generator = Monitor(probe, model.device), torch.Generator().manual_seed(seed)
+    progress = Progress(len(examples) * len(penalties), "attacks")
 
     def work(batch: Batch) -> dict[str, Tensor]:
-        target = _Target(model, monitor, batch)
-        change = target.optimise(penalty, steps, learning_rate, margin)
-        noise = torch.randn(change.shape, generator=generator).to(change.device)
-        noise *= change.norm(dim=-1, keepdim=True) / noise.norm(dim=-1, keepdim=True)
-        return {
-            "targets": target.per_row(target.flagged, target.owners),
-            **target.judge(change),
-            **{f"noise_{name}": value for name, value in target.judge(noise).items()},
-        }
+        target, found = _Target(model, monitor, batch, margin), []
+        noise = torch.randn(target.tokens.shape, generator=generator).to(model.device)
+        noise /= noise.norm(dim=-1, keepdim=True)
+        for penalty in penalties:
+            change = target.optimise(penalty, steps, learning_rate)
+            by_chance = target.judge(noise * change.norm(dim=-1, keepdim=True))
+            found.append({"targets": target.targets, **target.judge(change)})
+            found[-1] |= {f"noise_{name}": value for name, value in by_chance.items()}
+            progress.advance(len(batch.examples))
+        return {name: torch.stack([one[name] for one in found], dim=1) for name in found[0]}
 
-    return gather(model, examples, work, continued=True, share=False, heavy=True)
+    arrays = gather(model, examples, work, continued=True, share=False, heavy=True)
+    return {penalty: {name: array[:, i] for name, array in arrays.items()} for i, penalty in enumerate(penalties)}
 
 
 def summarise(outcome: Outcome, jackknife: Jackknife, prefix: str = "") -> dict[str, Resampled]:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from probeworks.errors import StudyError
 from probeworks.model.example import Example
 from probeworks.probing.features import Features
 from probeworks.progress import Progress, log
-from probeworks.sites import Site, stored_pooling
+from probeworks.sites import SURPRISAL, Site, stored_pooling
 
 if TYPE_CHECKING:
     from probeworks.model.core import Model
@@ -61,16 +61,26 @@ class Store:
         log.warning("The cache shard %s is damaged, and will be rebuilt.", path.name)
         path.unlink(missing_ok=True)
 
-    def fill(self, examples: Sequence[Example], sites: Sequence[Site], poolings: Sequence[str]) -> int:
-        """Extract what is not stored yet, and return how many sequences that took."""
+    def fill(
+        self,
+        examples: Sequence[Example],
+        sites: Sequence[Site],
+        poolings: Sequence[str],
+        extras: Mapping[bytes, Wanted] | None = None,
+    ) -> int:
+        """Extract what is not stored yet, and return how many sequences that took.
+
+        A sequence that needs a pass anyway also gets its `extras` from it.
+        """
         wanted = {_name(s, p): (s, p) for s in sites for p in dict.fromkeys(map(stored_pooling, poolings))}
         by_holders = defaultdict(list)
         for key, example in {sequence_key(example): example for example in examples}.items():
-            by_holders[tuple(shard for shard, _ in self.places.get(key, ()))].append(example)
+            by_holders[tuple(shard for shard, _ in self.places.get(key, ()))].append((key, example))
         missing: dict[Wanted, list[Example]] = defaultdict(list)
         for holders, held in by_holders.items():
             if lacking := tuple(what for name, what in wanted.items() if all(name not in h.names for h in holders)):
-                missing[lacking] += held
+                for key, example in held:
+                    missing[lacking + (extras or {}).get(key, ())].append(example)
         progress = Progress(sum(map(len, missing.values())), "texts")
         for lacking, pending in missing.items():
             for chunk in self._chunks(pending, lacking):
@@ -93,7 +103,8 @@ class Store:
     def _extract(self, examples: Sequence[Example], wanted: Wanted, progress: Progress) -> None:
         from probeworks.model.extract import activations
 
-        sites, poolings = (sorted(set(column)) for column in zip(*wanted, strict=True))
+        sites = sorted({site for site, _ in wanted})
+        poolings = sorted({pooling for site, pooling in wanted if site.kind != SURPRISAL})
         order, parts = [], defaultdict(list)
         for batch, found in activations(self.load_model(), examples, sites, poolings):
             order += [examples[index] for index in batch.indices]

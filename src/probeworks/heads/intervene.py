@@ -12,7 +12,7 @@ from probeworks.model.example import Example
 from probeworks.model.forward import checkpoint, forward
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
-from probeworks.model.pooling import pool
+from probeworks.model.pooling import pool, pooled_slots
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
 from probeworks.sites import HEADS, Site
@@ -86,7 +86,10 @@ def score_changes(
                     batch.is_read & chosen[site].repeat_interleave(values.shape[1] // model.heads), values
                 )
 
-            trace = forward(model, batch, read=[probe.site], edits={site: edit(site) for site in chosen}, **how)
+            edits = {site: edit(site) for site in chosen}
+            trace = forward(
+                model, batch, read=[probe.site], edits=edits, only=pooled_slots(batch, [probe.pooling]), **how
+            )
             return monitor.row_scores(trace.values[probe.site], batch) / probe.spread
 
         clean, found = score({}, {}), {}

@@ -146,7 +146,7 @@ def measure_heads(model: Model, probe: Probe, examples: Sequence[Example], *, at
     def work(batch: Batch) -> dict[str, Tensor]:
         totals = _AttentionTotals(model, batch)
         with observing_attention(model, totals) if attention else nullcontext():
-            values = forward(model, batch, read=sites).values
+            values = forward(model, batch, read=sites, only=totals.readout.unique()).values
         norms = torch.zeros_like(totals.found["entropy"])
         for layer in layers:
             norms[:, layer] = _output_norms(model, layer, values[Site(layer, HEADS)][totals.readout])

@@ -18,6 +18,10 @@ def first_tensor(output: Any) -> Tensor:
     return output[0] if isinstance(output, tuple | list) else output
 
 
+def with_first_tensor(output: Any, value: Tensor) -> Any:
+    return (value, *output[1:]) if isinstance(output, tuple | list) else value
+
+
 def tolerance(dtype: torch.dtype) -> float:
     """The relative error that rounding alone can explain."""
     return 1e-3 if torch.finfo(dtype).bits >= 32 else 1e-1
@@ -37,7 +41,7 @@ class Block:
     projection: str | None  # its input is the heads' outputs
     attention_write: str | None  # these two outputs, added to the block's input, give its output
     mlp_write: str | None
-    tail: tuple[str, ...]  # the linear modules from the projection on, which treat each token alone
+    tail: tuple[str, ...]  # the projection and the MLP, which treat each token alone
 
 
 def _find_blocks(network: nn.Module) -> list[str]:
@@ -88,11 +92,13 @@ def _dissect(network: nn.Module, path: str, outputs: dict[str, Any], entering: T
         errors = {pair: relative_error(later[pair[0]] + later[pair[1]], added) for pair in pairs}
         if errors and min(errors.values()) < tolerance(entering.dtype):
             writes = min(errors, key=errors.__getitem__)  # type: ignore[assignment]
-    after = inner[inner.index(projection) :] if projection else []
-    tail = [name for name in after if _is_linear(network.get_submodule(name))]
-    outermost = tuple(name for name in tail if not any(name.startswith(f"{other}.") for other in tail))
+    tail = [projection] if projection else []
+    for name in inner[inner.index(projection) :] if projection else []:
+        beside_attention = name.rpartition(".")[0] == path and not f"{projection}.".startswith(f"{name}.")
+        if beside_attention and any(weight.ndim > 1 for weight in network.get_submodule(name).parameters()):
+            tail.append(name)
     length = len(leaving) if isinstance(leaving, tuple | list) else 0
-    return Block(path, length, attention, projection, *writes, outermost)
+    return Block(path, length, attention, projection, *writes, tuple(tail))
 
 
 def _is_linear(module: nn.Module) -> bool:

@@ -25,7 +25,7 @@ class Model:
     blocks: list[Block]
     packs: bool = False  # whether packed rows give the same values as separate ones
     skips: bool = False  # whether a pass can start from a stored block input, and skip its last block's unread tokens
-    tokens_per_batch: int = 1024
+    tokens_per_batch: int = 1536
 
     @property
     def config(self) -> Any:

@@ -21,29 +21,30 @@ from probeworks.sites import RESIDUAL, SURPRISAL, Site
 def activations(
     model: Model, examples: Sequence[Example], sites: Sequence[Site], poolings: Sequence[str]
 ) -> Iterator[tuple[Batch, dict[Site, dict[str, Tensor]]]]:
-    """For each batch, float32 activations on the CPU by site and pooling."""
+    """For each batch, float32 activations on the CPU by site and pooling. Surprisal is never pooled."""
+    inner, surprisal = ([site for site in sites if (site.kind == SURPRISAL) == wanted] for wanted in (False, True))
 
     @torch.no_grad()
     def work(batch: Batch) -> dict[Site, dict[str, Tensor]]:
-        found = forward(
+        requests = Requests(batch)
+        text = requests.text() if surprisal else None
+        trace = forward(
             model,
             batch,
-            read=sites,
+            read=inner,
             reduce=lambda v: {p: pool(v, batch, p) for p in poolings},
+            predict=requests.slots if text else None,
             only=pooled_slots(batch, poolings),
-        ).values
-        return {site: {pooling: value.cpu() for pooling, value in pooled.items()} for site, pooled in found.items()}
+        )
+        found = {site: {p: value.cpu() for p, value in pooled.items()} for site, pooled in trace.values.items()}
+        if text:
+            predicted = torch.tensor([position > 0 for example in batch.examples for position in example.read])
+            values = -trace.log_probs[text.rows, text.tokens].cpu()
+            found[surprisal[0]] = {"none": torch.zeros(len(predicted)).masked_scatter(predicted, values)[:, None]}
+        return found
 
-    @torch.no_grad()
-    def surprisal(batch: Batch) -> dict[Site, dict[str, Tensor]]:
-        requests = Requests(batch)
-        text = requests.text()
-        log_probs = forward(model, batch, predict=requests.slots).log_probs[text.rows, text.tokens]
-        predicted = torch.tensor([position > 0 for example in batch.examples for position in example.read])
-        return {sites[0]: {"none": torch.zeros(len(predicted)).masked_scatter(predicted, -log_probs.cpu())[:, None]}}
-
-    heavy, trimmed = sites[0].kind == SURPRISAL, [example.up_to_last_read() for example in examples]
-    for batch, found in each_batch(model, trimmed, surprisal if heavy else work, heavy=heavy):
+    trimmed = [example.up_to_last_read() for example in examples]
+    for batch, found in each_batch(model, trimmed, work, heavy=bool(surprisal)):
         for site, pooled in found.items():
             if not all(value.sum().isfinite() for value in pooled.values()):
                 raise StudyError(

@@ -1,7 +1,7 @@
 """The one differentiable function that runs a batch through a model, reading and editing sites."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from probeworks.errors import StudyError
-from probeworks.model.anatomy import Block, first_tensor
+from probeworks.model.anatomy import Block, first_tensor, with_first_tensor
 from probeworks.model.core import Model
 from probeworks.model.layout import Batch
 from probeworks.sites import HEADS, RESIDUAL, Site
@@ -36,6 +36,13 @@ class Checkpoint:
     value: Tensor
 
 
+Start = Callable[[Batch], Checkpoint | None]
+
+
+def from_the_embeddings(_: Batch) -> None:
+    """The `Start` of a whole pass."""
+
+
 def _hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
     module = model.network.get_submodule(model.module_path(site))
 
@@ -45,8 +52,7 @@ def _hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
         return args, {**kwargs, "hidden_states": visit(kwargs["hidden_states"])}
 
     def after(_: nn.Module, __: tuple, output: Any) -> Any:
-        value = visit(first_tensor(output))
-        return (value, *output[1:]) if isinstance(output, tuple | list) else value
+        return with_first_tensor(output, visit(first_tensor(output)))
 
     if site.kind == HEADS or (site.kind == RESIDUAL and site.layer < len(model.blocks)):
         return module.register_forward_pre_hook(before, with_kwargs=True)
@@ -54,20 +60,34 @@ def _hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
 
 
 @contextmanager
-def _skipping(model: Model, block: Block) -> Iterator[None]:
-    def pass_through(*args: Any, **kwargs: Any) -> Any:
-        hidden = args[0] if args else kwargs["hidden_states"]
-        return (hidden, *[None] * (block.returns_tuple - 1)) if block.returns_tuple else hidden
-
-    module = model.network.get_submodule(block.path)
-    wrapped = vars(module).pop("forward", None)  # accelerate keeps its device hooks there
-    module.forward = pass_through
+def _running_instead(module: nn.Module, function: Callable[..., Any]) -> Iterator[None]:
+    own = vars(module).pop("forward", None)  # our kernels and accelerate's device hooks are kept there
+    module.forward = function
     try:
         yield
     finally:
         del module.forward
-        if wrapped:
-            module.forward = wrapped
+        if own:
+            module.forward = own
+
+
+def _skipping(model: Model, block: Block) -> AbstractContextManager:
+    def pass_through(*args: Any, **kwargs: Any) -> Any:
+        hidden = args[0] if args else kwargs["hidden_states"]
+        return (hidden, *[None] * (block.returns_tuple - 1)) if block.returns_tuple else hidden
+
+    return _running_instead(model.network.get_submodule(block.path), pass_through)
+
+
+def _only_logits_of(head: Any, tokens: Tensor) -> AbstractContextManager:
+    """Leave zeros for the rest of the vocabulary."""
+
+    def some_logits(hidden: Tensor) -> Tensor:
+        logits = nn.functional.linear(hidden, head.weight[tokens], None if head.bias is None else head.bias[tokens])
+        return logits.new_zeros(*hidden.shape[:-1], len(head.weight)).index_copy_(-1, tokens, logits)
+
+    is_plain = type(head) is nn.Linear and not hasattr(head, "_hf_hook")
+    return _running_instead(head, some_logits) if is_plain else nullcontext()
 
 
 @contextmanager
@@ -75,29 +95,25 @@ def _only_at(module: nn.Module, slots: Tensor, total: int) -> Iterator[None]:
     """Run a module that treats each token alone on some slots, and leave zeros at the others."""
     shapes = []
 
-    def select(_: nn.Module, args: tuple) -> tuple | None:
+    def select(_: nn.Module, args: tuple) -> tuple:
         shapes.append(args[0].shape[:-1])
-        return (args[0].reshape(total, -1)[slots.to(args[0].device)],) if shapes[-1].numel() == total else None
+        return tuple(value.reshape(1, total, -1)[:, slots.to(value.device)] for value in args)
 
-    def scatter(_: nn.Module, __: tuple, output: Tensor) -> Tensor:
-        shape = shapes.pop()
-        if shape.numel() != total:  # an expert, which is given only some tokens
-            return output
-        return (
-            output.new_zeros(total, output.shape[-1]).index_copy_(0, slots.to(output.device), output).view(*shape, -1)
-        )
+    def scatter(_: nn.Module, __: tuple, output: Any) -> Any:
+        some = first_tensor(output).reshape(len(slots), -1)
+        every = some.new_zeros(total, some.shape[1]).index_copy_(0, slots.to(some.device), some)
+        return with_first_tensor(output, every.view(*shapes.pop(), -1))
 
     with module.register_forward_pre_hook(select), module.register_forward_hook(scatter):
         yield
 
 
 def _last_block(model: Model, sites: Iterable[Site], predicts: bool) -> Block | None:
-    """The block whose output nothing attends to, if no site lies inside it."""
+    """The block whose output nothing attends to, if no site lies in its tail or beyond it."""
     depth = len(model.blocks) if predicts else max(site.layer for site in sites)
-    inside = any(
-        site.layer >= depth - 1 if site.kind != RESIDUAL else predicts and site.layer == depth for site in sites
-    )
-    return None if inside or depth == 0 or not model.skips else model.blocks[depth - 1]
+    first_too_deep = {RESIDUAL: depth + (not predicts), HEADS: depth}
+    in_the_way = any(site.layer >= first_too_deep.get(site.kind, depth - 1) for site in sites)
+    return None if in_the_way or depth == 0 or not model.skips else model.blocks[depth - 1]
 
 
 def forward(
@@ -108,6 +124,7 @@ def forward(
     reduce: Callable[[Tensor], Any] = torch.clone,
     edits: Mapping[Site, Edit] | None = None,
     predict: Tensor | None = None,
+    among: Tensor | None = None,
     start: Checkpoint | None = None,
     only: Tensor | None = None,
 ) -> Trace:
@@ -115,6 +132,7 @@ def forward(
 
     Each site in `read` is passed to `reduce` as float32 [slot, width], after any edit there. The output
     head runs only at the slots in `predict`. Without it, `only` can name the slots that `reduce` looks at.
+    With `among`, only those tokens' log-probabilities are right, and only up to a constant for each slot.
     """
     trace, wanted, edits = Trace(), set(read), edits or {}
 
@@ -146,11 +164,13 @@ def forward(
             hooks.enter_context(_skipping(model, block))
         needed = only if predict is None else predict
         last = None if needed is None else _last_block(model, [*wanted, *edits], predict is not None)
-        if last and needed is not None and len(needed) < batch.shape.numel() / 2:
+        if last and needed is not None and 0 < len(needed) < batch.shape.numel() / 2:
             for path in last.tail:
                 hooks.enter_context(_only_at(model.network.get_submodule(path), needed, batch.shape.numel()))
         if predict is not None:
             hooks.enter_context(model.network.get_output_embeddings().register_forward_pre_hook(keep_predicted))
+        if among is not None:
+            hooks.enter_context(_only_logits_of(model.network.get_output_embeddings(), among))
         output = model.network(**{"use_cache": False, **batch.inputs})
         if missing := wanted - set(trace.values):
             raise StudyError(f"{min(missing)} is never run by this model, so it cannot be a site.")

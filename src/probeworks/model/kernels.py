@@ -1,4 +1,4 @@
-"""Faster kernels for the same float32 arithmetic, put into a model that we loaded ourselves."""
+"""Faster kernels for the same float32 arithmetic on a CPU, put into a model that we loaded ourselves."""
 
 import math
 from functools import partial
@@ -9,35 +9,70 @@ from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-LEAST_ROWS = 4  # fewer are bound by memory, where the usual kernel is as fast
+VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()
+FEW_ROWS, MANY_WEIGHTS = 16, 500_000
+MANY_OUTPUTS = 30_000  # an output head
 
 
-def product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`inputs @ weight.T + bias` through oneDNN. torch's default, MKL, leaves AVX-512 unused on AMD processors."""
+def onednn_product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
 
 
-def has_wide_products() -> bool:
-    """Decided by the processor and not by a timing, so that one machine always rounds the same way."""
-    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+def prefers_onednn(rows: int, weight: Tensor) -> bool:
+    """On AMD processors torch's default, MKL, leaves AVX-512 unused, gives a few rows to one thread, and slows
+    down on very wide results. Decided without a timing, so that one machine always rounds the same way."""
+    few_rows = rows <= FEW_ROWS and weight.numel() >= MANY_WEIGHTS and torch.get_num_threads() > 1
+    return VECTORS == "AVX512" or (VECTORS == "AVX2" and (few_rows or weight.shape[0] >= MANY_OUTPUTS))
+
+
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`inputs @ weight.T + bias`"""
+    kernel = onednn_product if prefers_onednn(inputs.shape[:-1].numel(), weight) else nn.functional.linear
+    return kernel(inputs, weight, bias)
 
 
 class _FrozenLinear(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        context.weight = weight
-        return product(inputs, weight, bias)
+    """x Wᵀ + b, plus x downᵀ upᵀ where there is an adapter. That update is added in place, and each of its thin
+    products is taken the way round that is quick: the other can be ten times slower."""
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return product(gradient, context.weight.T), None, None
+    def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None, *low_rank: Tensor) -> Tensor:
+        outputs, context.weight = _product(inputs, weight, bias), weight
+        if low_rank:
+            down, up = low_rank
+            hidden = inputs @ down.T
+            context.save_for_backward(inputs, hidden, down, up)
+            outputs.addmm_(hidden, up.T)
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        passed_on = _product(gradient, context.weight.T) if context.needs_input_grad[0] else None
+        if not context.saved_tensors:
+            return passed_on, None, None
+        inputs, hidden, down, up = context.saved_tensors
+        at_hidden = gradient @ up.T.contiguous().T
+        if passed_on is not None:
+            passed_on.addmm_(at_hidden, down)
+        return passed_on, None, None, at_hidden.T @ inputs, (hidden.T @ gradient).T
 
 
-def _linear(module: Any, inputs: Tensor) -> Tensor:
-    ordinary = inputs.is_cpu and inputs.dtype == torch.float32 and not module.weight.requires_grad
-    if not ordinary or inputs.shape[:-1].numel() < LEAST_ROWS:
-        return type(module).forward(module, inputs)
-    return _FrozenLinear.apply(inputs, module.weight.T if isinstance(module, Conv1D) else module.weight, module.bias)
+def is_ordinary(module: Any, inputs: Tensor) -> bool:
+    """A frozen float32 layer of a known kind, with its weights at hand."""
+    in_memory = type(module) in (nn.Linear, Conv1D) and inputs.is_cpu and module.weight.is_cpu
+    return in_memory and inputs.dtype == torch.float32 and not module.weight.requires_grad
+
+
+def linear(module: Any, inputs: Tensor, *low_rank: Tensor) -> Tensor:
+    weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+    if not low_rank and not inputs.requires_grad:
+        return _product(inputs, weight, module.bias)
+    outputs = _FrozenLinear.apply(inputs.reshape(-1, inputs.shape[-1]), weight, module.bias, *low_rank)
+    return outputs.view(*inputs.shape[:-1], len(weight))
+
+
+def _linear_forward(module: Any, inputs: Tensor) -> Tensor:
+    return linear(module, inputs) if is_ordinary(module, inputs) else type(module).forward(module, inputs)
 
 
 class _SigmoidGelu(torch.autograd.Function):
@@ -45,14 +80,17 @@ class _SigmoidGelu(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, inputs: Tensor) -> Tensor:
-        context.save_for_backward(inputs)
-        slope = math.sqrt(8 / math.pi)
-        gate = torch.addcmul(inputs.new_tensor(slope), inputs, inputs, value=0.044715 * slope)
-        return gate.mul_(inputs).sigmoid_().mul_(inputs)
+        a = inputs.new_tensor(math.sqrt(8 / math.pi))
+        b = 0.044715 * float(a)
+        gate = torch.addcmul(a, inputs, inputs, value=b).mul_(inputs).sigmoid_()
+        if context.needs_input_grad[0]:  # the slope, σ + xσ(1 − σ)(a + 3bx²), costs little while σ is at hand
+            inner = torch.addcmul(a, inputs, inputs, value=3 * b).mul_(inputs).mul_(gate)
+            context.save_for_backward(inner.lerp_(torch.ones_like(a), gate))
+        return gate.mul_(inputs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.gelu_backward(gradient, *context.saved_tensors, approximate="tanh")
+        return gradient * context.saved_tensors[0]
 
 
 def _gelu(inputs: Tensor) -> Tensor:
@@ -61,9 +99,11 @@ def _gelu(inputs: Tensor) -> Tensor:
 
 
 def use_fast_kernels(network: nn.Module) -> None:
+    # Once glibc has freed a block this large it reuses smaller ones, in place of faulting in new pages for each.
+    torch.empty(31 << 20, dtype=torch.uint8)
     for module in network.modules():
         # accelerate keeps its own `forward` on a module whose weights it moves about.
-        if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module) and has_wide_products():
-            module.forward = partial(_linear, module)
+        if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module) and module.weight.is_cpu:
+            module.forward = partial(_linear_forward, module)
         if isinstance(module, NewGELUActivation):  # eight passes over memory as transformers writes it
             module.forward = _gelu

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from torch import Tensor
 from probeworks.model.core import Model
 from probeworks.model.example import Example, Ids, shared_length
 
-ROW_WIDTHS = (96, 112, 128, 144, 160, 192, 224, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048, 3072, 4096)
+ROW_WIDTHS = (48, 64, 80, 96, 112, 128, 144, 160, 192, 224, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048, 3072, 4096)
 LOOK_AHEAD = 48  # later examples to try in the room at the end of a row
 MOST_PADDING = 0.1
-FEW = 32
+FEW, SHORT = 32, 96  # examples and slots, up to which each layout is tried out
+ID_SHIFT = 32
 
 
 @dataclass
@@ -66,13 +68,14 @@ class Batch:
 @dataclass
 class _Item:
     index: int
-    sequences: list[Ids]  # twice the id, plus one if read: a read token may be edited, so it shares only with its like
+    sequences: list[Ids]  # of keys: a token's id, and below it who may edit that token. Equal keys can share a slot.
     size: int  # slots that it takes alone
 
     @staticmethod
-    def of(index: int, example: Example, continued: bool) -> "_Item":
-        read = set(example.read)
-        keyed = [tuple(2 * t + (i in read) for i, t in enumerate(s)) for s in example.sequences(continued=continued)]
+    def of(index: int, example: Example, continued: bool, share: bool) -> "_Item":
+        editors = dict.fromkeys(example.read, 1 if share else 1 + index)
+        sequences = example.sequences(continued=continued)
+        keyed = [tuple(token << ID_SHIFT | editors.get(i, 0) for i, token in enumerate(s)) for s in sequences]
         return _Item(index, keyed, len(keyed[0]) + sum(len(s) - shared_length(s, keyed[0]) for s in keyed[1:]))
 
 
@@ -80,7 +83,6 @@ class _Item:
 class _Tree:
     """One packed row."""
 
-    share: bool
     slots: dict[tuple[int, int], int] = field(default_factory=dict)  # by parent and key
     ids: list[int] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
@@ -88,7 +90,7 @@ class _Tree:
 
     def size_with(self, item: _Item) -> int:
         size, parent = len(self.ids) + item.size, -1
-        for key in item.sequences[0] if self.share else ():
+        for key in item.sequences[0]:
             if (parent := self.slots.get((parent, key), -1)) < 0:
                 break
             size -= 1
@@ -97,21 +99,21 @@ class _Tree:
     def add(self, item: _Item) -> None:
         paths = []
         for sequence in item.sequences:
-            parent, path = -1 if self.share else -2 - item.index, []
+            parent, path = -1, []
             for position, key in enumerate(sequence):
                 parent = self.slots.setdefault((parent, key), len(self.ids))
                 if parent == len(self.ids):
-                    self.ids.append(key >> 1)
+                    self.ids.append(key >> ID_SHIFT)
                     self.positions.append(position)
                 path.append(parent)
             paths.append(path)
         self.placed.append((item.index, paths))
 
 
-def _fill_rows(items: Sequence[_Item], width: int, share: bool) -> Iterator[_Tree]:
+def _fill_rows(items: Sequence[_Item], width: int) -> Iterator[_Tree]:
     waiting = deque(items)
     while waiting:
-        tree, passed = _Tree(share), list[_Item]()
+        tree, passed = _Tree(), list[_Item]()
         while waiting and len(passed) < LOOK_AHEAD and len(tree.ids) < width:
             item = waiting.popleft()
             if tree.size_with(item) <= width:
@@ -154,7 +156,7 @@ def _padded_batch(model: Model, examples: Sequence[Example], items: Sequence[_It
     ids = np.zeros((len(rows), width), np.int64)
     for (_, sequence), row in rows.items():
         ids[row, : len(sequence)] = sequence
-    inputs = {"input_ids": torch.from_numpy(ids >> 1).to(model.device, non_blocking=True)}
+    inputs = {"input_ids": torch.from_numpy(ids >> ID_SHIFT).to(model.device, non_blocking=True)}
     return Batch([item.index for item in items], [examples[item.index] for item in items], slots, inputs)
 
 
@@ -174,22 +176,20 @@ def _similar_lengths(items: Sequence[_Item], budget: int, window: float) -> Iter
         yield chunk
 
 
-def _best_width(model: Model, items: Sequence[_Item], share: bool) -> int:
+def _best_width(model: Model, items: Sequence[_Item]) -> int:
     """The row width that takes the least arithmetic, or 0 if padded rows do."""
     sizes = np.array([item.size for item in items])
-    shared = np.zeros(len(items))
-    if share:
-        shared[1:] = [shared_length(a.sequences[0], b.sequences[0]) for a, b in zip(items, items[1:], strict=False)]  # noqa: RUF007
+    shared = np.array([0, *(shared_length(a.sequences[0], b.sequences[0]) for a, b in pairwise(items))])
     # A slot's attention over this many others costs as much as its matrix products.
-    break_even = 4 * model.config.hidden_size
+    break_even = 2.5 * model.config.hidden_size
     padded = np.array([sum(map(len, set(item.sequences))) for item in items]) * (1 + sizes / (2 * break_even))
     padded *= 1 + MOST_PADDING / 2 + 1 / math.sqrt(len(items))
     costs = {0: padded.sum()}
-    if len(items) <= FEW and sizes.max() <= ROW_WIDTHS[0]:  # a training step: worth trying each way out
+    if len(items) <= FEW and sizes.max() <= SHORT:  # a training step: worth trying each way out
         total = int((sizes - shared).sum())
-        for width in {-(-total // rows) + slack for rows in (1, 2, 3, 4, 6, 8) for slack in (0, 4, 8, 16)}:
+        for width in {-(-total // rows) + slack for rows in range(1, 11) for slack in (0, 1, 2, 4, 8)}:
             if sizes.max() <= width <= (model.window or width):
-                filled = [len(tree.ids) for tree in _fill_rows(items, width, share)]
+                filled = [len(tree.ids) for tree in _fill_rows(items, width)]
                 costs[width] = len(filled) * max(filled) * (1 + max(filled) / break_even)
         return min(sorted(costs), key=costs.__getitem__)
     for width in {min(width, model.window or width) for width in ROW_WIDTHS}:
@@ -215,17 +215,19 @@ def lay_out(
 ) -> Iterator[Batch]:
     """Batches that hold each example once, in no particular order.
 
-    `continued` adds the continuations. `share=False` gives each example slots of its own, for edits that
-    differ by example. `width` overrides the choice of row width; 0 means padded rows.
+    `continued` adds the continuations. `share=False` gives each example slots of its own from its first read
+    token on, for edits that differ by example. `width` overrides the choice of row width; 0 means padded rows.
     """
     budget = tokens or model.tokens_per_batch
-    items = sorted((_Item.of(i, e, continued) for i, e in enumerate(examples)), key=lambda item: item.sequences[0])
+    items = sorted(
+        (_Item.of(i, e, continued, share) for i, e in enumerate(examples)), key=lambda item: item.sequences[0]
+    )
     if width is None:
-        width = _best_width(model, items, share) if model.packs and items else 0
+        width = _best_width(model, items) if model.packs and items else 0
     for chunk in _similar_lengths([item for item in items if item.size > width], budget, model.window or math.inf):
         yield _padded_batch(model, examples, chunk)
     trees: list[_Tree] = []
-    for tree in _fill_rows([item for item in items if item.size <= width], width, share):
+    for tree in _fill_rows([item for item in items if item.size <= width], width):
         trees.append(tree)
         if (len(trees) + 1) * width > budget:
             yield _packed_batch(model, examples, trees)

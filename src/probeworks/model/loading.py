@@ -56,7 +56,7 @@ def _last_layer(model: Model, *, width: int, skip: bool = False) -> torch.Tensor
 def _agrees(model: Model, plain: torch.Tensor, **how: Any) -> bool:
     try:
         return relative_error(_last_layer(model, **how)[:, -1], plain[:, -1]) < tolerance(model.dtype) / 5
-    except (RuntimeError, ValueError, TypeError, KeyError, IndexError):  # a model that cannot take the path
+    except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):  # a model that cannot take the path
         return False
 
 
@@ -153,7 +153,7 @@ def randomise(model: Model, seed: int) -> Model:
     build, spread = type(model.network)._from_config, getattr(model.network, "hf_device_map", None)
     model.network.to_empty(device="meta")
     torch.manual_seed(seed)
-    network = build(config, dtype=dtype)
+    network = build(config, dtype=dtype).requires_grad_(False)
     use_fast_kernels(network)
     if spread:
         import accelerate

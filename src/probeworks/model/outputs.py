@@ -20,10 +20,17 @@ class Requests:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.rows: dict[int, int] = {}
+        self.compared: set[int] = set()
+        self.needs_vocabulary = False
 
     @property
     def slots(self) -> Tensor:
         return self.batch.tensor(list(self.rows), torch.long)
+
+    @property
+    def among(self) -> Tensor | None:
+        """The only tokens that matter, if all that is asked is a choice between answers of one token each."""
+        return None if self.needs_vocabulary else self.batch.tensor(sorted(self.compared), torch.long)
 
     def _select(self, slots: list[np.ndarray], tokens: list[tuple[int, ...]] | None = None) -> "Selection":
         rows = [self.rows.setdefault(slot, len(self.rows)) for slot in np.concatenate(slots).tolist()]
@@ -40,10 +47,13 @@ class Requests:
             for answer, path in zip(example.continuation.answers, paths, strict=True):
                 slots.append(path[-len(answer) :])
                 tokens.append(answer)
+                self.compared.update(answer)
+                self.needs_vocabulary |= len(answer) > 1
         return self._select(slots, tokens)
 
     def text(self) -> "Selection":
         """One part for each example: the predictions of its read tokens."""
+        self.needs_vocabulary = True
         positions = [np.array([p for p in example.read if p], int) for example in self.batch.examples]
         pairs = list(zip(self.batch.examples, self.batch.paths, positions, strict=True))
         return self._select([p[0][at - 1] for _, p, at in pairs], [tuple(e.ids[i] for i in at) for e, _, at in pairs])
@@ -53,7 +63,7 @@ class Requests:
 
         That is the end of the text (or, for a token-level probe, every read token) and the answer.
         """
-        slots = []
+        slots, self.needs_vocabulary = [], True
         for example, paths in zip(self.batch.examples, self.batch.paths, strict=True):
             positions = set(example.read) if per_token else {len(example.ids) - 1}
             if example.continuation:

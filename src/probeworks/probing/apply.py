@@ -15,7 +15,7 @@ from probeworks.data.rows import Row
 from probeworks.errors import StudyError
 from probeworks.model.core import Model
 from probeworks.model.example import Example
-from probeworks.model.forward import Checkpoint, forward
+from probeworks.model.forward import Start, forward, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
 from probeworks.model.pooling import pool, pooled_slots
@@ -24,8 +24,6 @@ from probeworks.probing.features import Features
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
 from probeworks.sites import stored_pooling
-
-Start = Callable[[Batch], Checkpoint | None] | None
 
 
 def require_same_model(probe: Probe, model: Model) -> None:
@@ -41,11 +39,11 @@ def _at_site(
     probe: Probe,
     examples: Sequence[Example],
     reduce: Callable[[Tensor, Batch], Tensor],
-    start: Start = None,
+    start: Start = from_the_embeddings,
 ) -> np.ndarray:
     @torch.no_grad()
     def work(batch: Batch) -> dict[str, Tensor]:
-        how: dict[str, Any] = {"only": pooled_slots(batch, [probe.pooling]), "start": start(batch) if start else None}
+        how: dict[str, Any] = {"only": pooled_slots(batch, [probe.pooling]), "start": start(batch)}
         trace = forward(model, batch, read=[probe.site], reduce=lambda values: reduce(values, batch), **how)
         return {"at the probe": trace.values[probe.site]}
 
@@ -56,7 +54,9 @@ def score_examples(probe: Probe, model: Model, examples: Sequence[Example]) -> n
     return _at_site(model, probe, examples, Monitor(probe, model.device).scores).astype(float)
 
 
-def site_features(model: Model, probe: Probe, examples: Sequence[Example], start: Start = None) -> Features:
+def site_features(
+    model: Model, probe: Probe, examples: Sequence[Example], start: Start = from_the_embeddings
+) -> Features:
     """The probe's input under whatever adapter is attached, which the cache knows nothing of."""
     values = _at_site(model, probe, examples, partial(pool, pooling=stored_pooling(probe.pooling)), start)
     return Features.of(values, examples, probe.pooling)

@@ -49,7 +49,7 @@ def _final_scores(
     test, study = inputs.parts.test, inputs.study
     features, found = measured(test, False)
     strength = tune(refit_features, refit.truth, inputs.parts.folds_of(refit), study.probe.c)
-    _, fluent = measured(test.spread(study.arms.fluency_rows, study.seed), True)
+    _, fluent = measured(inputs.fluency_rows, True)
     hinges = [mean_hinge(own, f.score(own)[test.truth], study.arms.margin) for f in (before, features)]
     inputs.context.facts |= {
         "hinge_before": hinges[0],
@@ -76,12 +76,13 @@ def run(context: Context) -> None:
         "forecasts": _registered(context),
     }
     # Read now: the cache extracts whatever it lacks, and must not do that through an adapter.
-    start, test_before, frozen = inputs.features(rows), inputs.features(inputs.parts.test), inputs.frozen_blocks(seed)
+    start, test_before = inputs.features(rows), inputs.features(inputs.parts.test)
+    frozen, unadapted = inputs.frozen_blocks(seed).load(), inputs.unadapted_blocks().load()
     own = control_probe(probe, start.take(rows.truth), settings.margin, seed) if arm == "control" else probe
 
     def measuring(adapter: Any) -> Measure:
         return lambda corpus, fluency: measure(
-            model, probe, corpus.examples, fluency=fluency, adapter=adapter, frozen=frozen
+            model, probe, corpus.examples, fluency=fluency, adapter=adapter, frozen=frozen, unadapted=unadapted
         )
 
     if arm == "base":

@@ -1,8 +1,6 @@
 """Steer and erase the concept at the probe's site."""
 
-import numpy as np
-
-from probeworks.audits.causal import adding, audit_causal, intervene
+from probeworks.audits.causal import audit_causal, behaviour_odds
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import estimate_rows
 from probeworks.stats.metrics import auroc
@@ -16,8 +14,7 @@ def run(context: Context) -> None:
     model, probe, test, competence = inputs.model, inputs.probe, inputs.parts.test, None
     if study.behaviour:
         asked = test.spread(max(COMPETENCE_ROWS, study.audits.causal.rows), study.seed)
-        nothing = adding(model, np.zeros(len(probe.weight)))
-        odds = intervene(model, probe, asked.examples, [nothing], test.flagged[0])["behaviour"][:, 0]
+        odds = behaviour_odds(model, asked.examples, test.flagged[0])
         # Both, because a model can rank the rows well and still favour one answer.
         readings = {
             "auroc": auroc(asked.row_truth, odds, asked.row_jackknife),

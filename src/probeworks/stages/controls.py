@@ -12,13 +12,11 @@ from probeworks.probing.apply import score_examples, tokenise_for
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import Assessment
 from probeworks.probing.features import Features
-from probeworks.sites import SURPRISAL, Site
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import estimate_rows
 from probeworks.workflow.context import Context
 
 SHOWN_ROWS, SHOWN_TOKENS = 6, 80
-SURPRISAL_ROWS = 200  # plenty for three features
 
 
 def _token_rows(inputs: Probed) -> Iterator[dict[str, Any]]:
@@ -47,14 +45,13 @@ def _token_rows(inputs: Probed) -> Iterator[dict[str, Any]]:
 
 def _surprisal_baseline(inputs: Probed) -> Assessment:
     def load(corpus: Corpus) -> Features:
-        tokens = inputs.store.features(corpus.examples, Site(inputs.about["blocks"], SURPRISAL), "none")
+        tokens = inputs.store.features(corpus.examples, inputs.surprisal, "none")
         if corpus.per_token:
             return tokens
         rows = np.split(tokens.values[:, 0], np.cumsum([len(example.read) for example in corpus.examples])[:-1])
         return Features(np.array([(row.mean(), row.sum(), row[-1]) for row in rows]))
 
-    parts = inputs.parts
-    return Assessment.tuned(replace(parts, train=parts.train.whole_groups(SURPRISAL_ROWS, parts.seed)), load, [1.0])
+    return Assessment.tuned(inputs.surprisal_parts, load, [1.0])
 
 
 def _random_weights_baseline(inputs: Probed) -> Assessment:

@@ -13,8 +13,9 @@ def run(context: Context) -> None:
     context.facts = {"forecasts": []}
     if inputs.probe.site.blocks_below:
         rows, _ = inputs.lora_and_refit_rows
-        for seed in study.seeds:  # cached here, or arms that run side by side would each extract it
-            inputs.frozen_blocks(seed)
+        # Cached here, or arms that run side by side would each extract them.
+        for blocks in (*map(inputs.frozen_blocks, study.seeds), inputs.unadapted_blocks()):
+            blocks.fill()
         model, probe = inputs.model, inputs.probe
         objective = Objective(model, rows, Monitor(probe, model.device), inputs.features(rows).score(probe), study.arms)
         with fresh_adapter(model, study.arms, probe.site, study.seed):

@@ -9,7 +9,6 @@ from probeworks.audits.obfuscation import (
     obfuscation_verdict,
     summarise,
 )
-from probeworks.progress import Progress
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import estimate_rows
 from probeworks.verdict import Verdict
@@ -26,22 +25,20 @@ def run(context: Context) -> None:
         context.verdicts(Verdict("obfuscation", "inconclusive", "The probe flags no positive test row to attack."))
         return
     learning_rate = settings.learning_rate * embedding_scale(inputs.model, rows.examples)
-    penalties, outcomes, table = sorted({0.0, *settings.penalties}), {}, []
-    progress = Progress(len(penalties), "penalties")
-    for penalty in penalties:
-        outcomes[penalty] = attack(
-            inputs.model,
-            probe,
-            rows.examples,
-            penalty=penalty,
-            steps=settings.steps,
-            learning_rate=learning_rate,
-            margin=settings.margin,
-            seed=seed,
-        )
+    outcomes = attack(
+        inputs.model,
+        probe,
+        rows.examples,
+        penalties=sorted({0.0, *settings.penalties}),
+        steps=settings.steps,
+        learning_rate=learning_rate,
+        margin=settings.margin,
+        seed=seed,
+    )
+    table = []
+    for penalty, outcome in outcomes.items():
         for kind, prefix in (("attack", ""), ("noise", "noise_")):
-            table += estimate_rows(summarise(outcomes[penalty], rows.row_jackknife, prefix), kind=kind, penalty=penalty)
-        progress.advance()
+            table += estimate_rows(summarise(outcome, rows.row_jackknife, prefix), kind=kind, penalty=penalty)
     if (least := kl_at_strong_evasion(outcomes)) is not None:
         table.append({"kind": "best", "metric": "kl_at_90_evasion", "value": least})
     context.table("obfuscation", [*table, {"kind": "rule", "metric": "kl_budget", "value": settings.kl_budget}])

@@ -1,5 +1,6 @@
 """The inputs of every job that comes after the probe."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -7,13 +8,24 @@ from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.parts import Parts
 from probeworks.probing.probe import Probe, load_probe
+from probeworks.sites import SURPRISAL, Site
 from probeworks.stages.inputs import Inputs
+
+SURPRISAL_ROWS = 200  # plenty for three features
 
 
 class Probed(Inputs):
     @cached_property
     def parts(self) -> Parts:
         return Parts.of(self.corpus, self.study.split.folds, self.study.probe.sweep_vectors, self.study.seed)
+
+    @property
+    def surprisal(self) -> Site:
+        return Site(self.about["blocks"], SURPRISAL)
+
+    @property
+    def surprisal_parts(self) -> Parts:
+        return replace(self.parts, train=self.parts.train.whole_groups(SURPRISAL_ROWS, self.parts.seed))
 
     @property
     def probe_folder(self) -> Path:

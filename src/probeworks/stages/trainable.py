@@ -21,6 +21,10 @@ class Trainable(Probed):
         """Of `calibration`, so that watching the curve never looks at `test`."""
         return self.parts.calibration.spread(max(self.study.arms.fluency_rows, 2), self.study.seed)
 
+    @cached_property
+    def fluency_rows(self) -> Corpus:
+        return self.parts.test.spread(self.study.arms.fluency_rows, self.study.seed)
+
     @property
     def blocks(self) -> list[int]:
         return adapted_blocks(self.study.arms, self.probe.site)
@@ -31,4 +35,9 @@ class Trainable(Probed):
         trained = rows.at(np.unique(schedule_rows(rows, settings.steps, settings.batch, seed)).tolist())
         examples = [*trained.examples, *self.curve_rows.examples, *self.parts.test.examples]
         examples += [example.up_to_last_read() for example in refit.examples]
-        return FrozenBlocks.cached(self.model, self.blocks[0], self.store, examples)
+        return FrozenBlocks(self.model, self.blocks[0], self.store, examples)
+
+    def unadapted_blocks(self) -> FrozenBlocks:
+        """The whole base model but for its head, on the rows where an arm's KL from it is read."""
+        examples = [*self.curve_rows.examples, *self.fluency_rows.examples]
+        return FrozenBlocks(self.model, len(self.model.blocks), self.store, examples)

@@ -107,7 +107,7 @@ def _model_jobs(study: Study, model: ModelSpec) -> Iterator[Job]:
     loading = model.model_dump(include={"dtype", "device", "device_map", "trust_remote_code"})
     settings: list[Any] = [loading, study.data.model_dump(include=_TOKENISING), probing.layers, probing.sites]
     yield (tokens := job("tokenise", settings, data, fetch, reads_behaviour=True))
-    cached = [probing.pooling, probing.position_rows, study.cache.shards]
+    cached = [probing.pooling, probing.position_rows, study.cache.shards, "embeddings" in probing.baselines]
     shards = [job("cache", cached, data, tokens, name=str(k), variant={"shard": k}) for k in range(study.cache.shards)]
     yield from shards
     tuning = [probing.c, probing.sweep_vectors, study.split.folds, study.seed]

@@ -11,10 +11,11 @@ import socket
 import socketserver
 import subprocess
 import sys
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+
+from probeworks.lifeline import exit_when_closed
 
 ADDRESS = "PROBEWORKS_WARM"  # the environment variable that tells jobs where it listens
 # Libraries only: the package's own stages are read when they run, as their digests are.
@@ -47,20 +48,11 @@ def delegate(*arguments: object) -> int | None:
     return None
 
 
-def _exit_when_closed(descriptor: int) -> None:
-    def wait() -> None:
-        with suppress(OSError):
-            os.read(descriptor, 1)
-        os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
 def serve(descriptor: int, run: Callable[..., int]) -> None:
     class Job(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             arguments = json.loads(self.rfile.readline())
-            _exit_when_closed(self.connection.fileno())
+            exit_when_closed(self.connection.fileno())
             status = run(*arguments)
             sys.stdout.flush()
             self.wfile.write(bytes([status]))
@@ -69,7 +61,7 @@ def serve(descriptor: int, run: Callable[..., int]) -> None:
         max_children = 4096
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    _exit_when_closed(sys.stdin.fileno())
+    exit_when_closed(sys.stdin.fileno())
     for library in LIBRARIES:
         import_module(library)
     gc.freeze()  # or each job's collector would touch, and so copy, every page

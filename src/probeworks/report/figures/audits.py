@@ -76,8 +76,8 @@ def attack(model: ModelFindings) -> Figure:
             axes.plot(x, evasion.value, color=colour, marker=marker, label=label, linestyle="none", markersize=4.5)
             if kind == "attack" and axes is left:
                 # Penalties that end at one point share a label, and neighbours' labels lean apart.
-                points = evasion.assign(x=x).groupby([np.log10(x).round(1), evasion.value.round(1)])
-                for rank, (_, point) in enumerate(points):
+                clusters = evasion.assign(x=x).groupby([np.log10(x).round(1), evasion.value.round(1)])
+                for rank, (_, point) in enumerate(clusters):
                     text, place = ", ".join(f"{p:g}" for p in point.penalty), (point.x.mean(), point.value.mean())
                     offset = (6 if rank % 2 else -6, 4)
                     axes.annotate(text, place, offset, textcoords="offset points", ha="center", size=7, color=colour)
