@@ -147,7 +147,10 @@ def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
     assert set(done.table("verdicts").check) == EVERY_CHECK
     assert done.verdict("readable").verdict == "pass"
     assert done.value("metrics", subject="probe", metric="auroc") == pytest.approx(plain_tag_auroc(done), abs=1e-3)
-    assert done.value("metrics", subject="probe", metric="span_recall") > 0.5
+    # Each span here is one token, so the share of spans that are found is that of their tokens.
+    found = done.table("predictions").query("label != 'O'").flagged.mean()
+    assert done.value("metrics", subject="probe", metric="span_recall") == pytest.approx(found)
+    assert found > 0.5
     assert done.table("metrics", subject="control_task").value.item() > 0.5
     assert done.table("predictions").groupby("row").size().min() > 5
     assert 'class="marked"' in (done.root / "report" / "index.html").read_text()
