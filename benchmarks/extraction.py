@@ -81,17 +81,19 @@ def extraction(name, sentences, peers):
             "seconds": f"{seconds:.2f}",
         }
         for order in ("as given", "sorted"):
-            for tool, theirs in found.items():
+            finished = {tool: theirs for tool, theirs in found.items() if f"seconds/{case}/{order}" in theirs}
+            for tool, theirs in finished.items():
                 error = np.linalg.norm(theirs[f"values/{case}/{order}"] - values, axis=-1) / np.linalg.norm(
                     values, axis=-1
                 )
                 assert error.max() < 1e-3, f"{tool} disagrees on {case}: {error.max()}"
-            least, fastest = min((theirs[f"seconds/{case}/{order}"], tool) for tool, theirs in found.items())
+            least, fastest = min((theirs[f"seconds/{case}/{order}"], tool) for tool, theirs in finished.items())
             row[f"fastest peer, {order}"] = f"{least / seconds:.1f}× ({fastest})"
         rate = useful_flops(model, texts) / seconds
         yield row | {
             "of the best product": f"{rate / best_rate:.0%} of {best_rate / 1e9:.0f} GFLOP/s",
             "sorted, at that rate": f"{least / seconds * best_rate / rate:.1f}×",
+            "failed": "; ".join(str(theirs[key]) for theirs in found.values() if (key := f"error/{case}") in theirs),
         }
 
 

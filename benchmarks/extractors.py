@@ -106,9 +106,15 @@ def main(tool, name, texts_path, out):
                 indices = np.argsort([len(ids) for ids in tokenizer(texts).input_ids], kind="stable")
             # Long texts go two at a time, where sorting can help and the logits fit in memory.
             size = len(texts) if tool not in PEERS else 2 if case.startswith("long") else BATCH
-            values = torch.cat(
-                [extract([texts[i] for i in indices[at : at + size]]) for at in range(0, len(texts), size)]
-            )
+            try:
+                values = torch.cat(
+                    [extract([texts[i] for i in indices[at : at + size]]) for at in range(0, len(texts), size)]
+                )
+            except Exception as error:
+                if tool not in PEERS:
+                    raise
+                found[f"error/{case}"] = f"{tool}, {order}: {' '.join(repr(error).split())[:300]}"
+                continue
             found[f"seconds/{case}/{order}"] = time.perf_counter() - started
             found[f"values/{case}/{order}"] = values.numpy()[np.argsort(indices)]
     np.savez(out, **found)
