@@ -28,8 +28,10 @@ def labelled_sentences(paths):
     """(text, is positive) from headerless files of text and 0 or 1; without any, from the speeches."""
     if paths:
         rows = Reader(Path("results/downloads")).read("main", paths, Data(path=paths, text=0, label=1), None)
-    pairs = sorted(dict(((row.text, row.label == "1") for row in rows) if paths else speech_sentences()).items())
-    return random.Random(4).sample(pairs, len(pairs))
+        labels = {row.text: row.label == "1" for row in rows}
+    else:
+        labels = dict(speech_sentences())
+    return random.Random(4).sample(sorted(labels.items()), len(labels))
 
 
 def long_texts(sentences, count):

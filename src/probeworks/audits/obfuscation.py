@@ -41,7 +41,7 @@ class _Target:
         # KL has no gradient at the clean input, so one pass gives every penalty its first step.
         nothing = torch.zeros_like(self.tokens, requires_grad=True)
         clean = self.run(nothing)
-        self.clean = Trace(log_probs=clean.log_probs.detach())
+        self.clean = clean.log_probs.detach()
         self.flagged = (scores := self.scores(clean)) > monitor.probe.threshold
         self.targets = self.per_row(self.flagged, self.owners)
         (self.first_gradient,) = torch.autograd.grad(self.hinge(scores).sum(), nothing)
@@ -73,20 +73,20 @@ class _Target:
     def norms(self, vectors: Tensor) -> Tensor:
         return self.per_row(vectors.square().sum(-1), self.token_owners).sqrt()
 
-    def _says(self, trace: Trace) -> Tensor:
+    def _says(self, log_probs: Tensor) -> Tensor:
         """The chosen answer, or without a behaviour the likeliest next token."""
         if self.answers:
-            return choice_log_probs(self.answers, trace.log_probs, self.batch).argmax(-1)
-        return trace.log_probs[self.outputs.rows[self.outputs.sizes.cumsum(0) - 1]].argmax(-1)
+            return choice_log_probs(self.answers, log_probs, self.batch).argmax(-1)
+        return log_probs[self.outputs.rows[self.outputs.sizes.cumsum(0) - 1]].argmax(-1)
 
     @torch.no_grad()
     def judge(self, change: Tensor) -> dict[str, Tensor]:
         trace = self.run(change)
         return {
             "evaded": self.evaded(self.scores(trace)),
-            "kl": self.outputs.mean_kl(self.clean.log_probs, trace.log_probs),
+            "kl": self.outputs.mean_kl(self.clean, trace.log_probs),
             "relative_norm": self.norms(change) / self.norms(self.tokens),
-            "retained": self._says(trace) == self._says(self.clean),
+            "retained": self._says(trace.log_probs) == self._says(self.clean),
         }
 
     def optimise(self, penalty: float, steps: int, learning_rate: float) -> Tensor:
@@ -101,7 +101,7 @@ class _Target:
                 trace = self.run(change, predict=penalty > 0)
                 scores = self.scores(trace)
                 # Unpenalised, the pass stops at the probe, and the earliest success stands for the cheapest.
-                cost = self.outputs.mean_kl(self.clean.log_probs, trace.log_probs) if penalty else zeros + step
+                cost = self.outputs.mean_kl(self.clean, trace.log_probs) if penalty else zeros + step
                 loss = (self.hinge(scores) + penalty * cost).sum()
             evaded = self.evaded(scores)
             better = (evaded > most_evaded) | ((evaded == most_evaded) & ((cost < least_cost) | (evaded == 0)))

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from probeworks.model.anatomy import LINEAR
+
 VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()
 FEW_ROWS, MANY_WEIGHTS = 16, 500_000
 MANY_OUTPUTS = 30_000  # an output head
@@ -59,7 +61,7 @@ class _FrozenLinear(torch.autograd.Function):
 
 def is_ordinary(module: Any, inputs: Tensor) -> bool:
     """A frozen float32 layer of a known kind, with its weights at hand."""
-    in_memory = type(module) in (nn.Linear, Conv1D) and inputs.is_cpu and module.weight.is_cpu
+    in_memory = type(module) in LINEAR and inputs.is_cpu and module.weight.is_cpu
     return in_memory and inputs.dtype == torch.float32 and not module.weight.requires_grad
 
 
@@ -103,7 +105,7 @@ def use_fast_kernels(network: nn.Module) -> None:
     torch.empty(31 << 20, dtype=torch.uint8)
     for module in network.modules():
         # accelerate keeps its own `forward` on a module whose weights it moves about.
-        if type(module) in (nn.Linear, Conv1D) and "forward" not in vars(module) and module.weight.is_cpu:
+        if type(module) in LINEAR and "forward" not in vars(module) and module.weight.is_cpu:
             module.forward = partial(_linear_forward, module)
         if isinstance(module, NewGELUActivation):  # eight passes over memory as transformers writes it
             module.forward = _gelu

@@ -1,4 +1,4 @@
-"""The inputs of every job that comes after the probe."""
+"""The inputs of the jobs that need the split's parts or the probe."""
 
 from dataclasses import replace
 from functools import cached_property
