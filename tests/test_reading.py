@@ -15,6 +15,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import probeworks
+from probeworks.config.loading import load_study
 from probeworks.config.schema import Data
 from probeworks.data.delimited import read_delimited
 from probeworks.data.reading import Reader
@@ -200,3 +202,105 @@ def test_text_in_a_table_comes_back_as_it_was_and_is_no_formula():
     write_table(Path("t.csv"), pd.DataFrame({"text": texts, "value": -1.5}))
     assert list(read_table(Path("t.csv")).text) == texts
     assert not pd.read_csv("t.csv", dtype=str).text[:5].str.match(r"[=@+\-\t]").any()
+
+
+def labels_of(labels, **settings):
+    content = "text,label\n" + "".join(f"text {number},{label}\n" for number, label in enumerate(labels.split()))
+    return [row.label for row in read("a.csv", content, **settings)]
+
+
+@pytest.mark.parametrize(
+    ("labels", "named"),
+    [
+        ("0 1 NA -1", "'-1', 'NA'"),
+        ("0 1 -1", "'-1'"),
+        ("0 1 2 -100", "'-100'"),
+        ("yes no None", "'None'"),
+        ("-1 1 ?", r"'\?'"),
+        ("good bad n/a", "'n/a'"),
+        ("good bad unknown", "'unknown'"),
+    ],
+)
+def test_a_label_that_stands_for_none_is_no_class_until_it_is_named_as_one(labels, named):
+    with pytest.raises(StudyError, match=rf"line 4, column 'label': {named} may stand for.*data.ignore|line 5"):
+        labels_of(labels)
+    odd = labels.split()[2:] if labels[4] != "2" else ["-100"]
+    assert labels_of(labels, ignore=odd) == [label for label in labels.split() if label not in odd]
+    assert labels_of(labels, label_map={label: label for label in odd}) == labels.split()
+
+
+@pytest.mark.parametrize("labels", ["-1 1", "-2 -1 0 1 2", "none mild severe", "known unknown"])
+def test_such_a_label_is_a_class_where_it_can_be_nothing_else(labels):
+    assert labels_of(labels) == labels.split()
+
+
+def test_tags_make_a_class_for_other_words_only_if_there_are_any():
+    content = '{"text": "ab cd", "label": ["x", "y"]}\n{"text": "ab cd", "label": [[0, 2, "x"], [3, 5, "y"]]}\n'
+    rows = read("a.jsonl", content + '{"text": "ab cd", "label": [[0, 2, "x"]]}')
+    assert [row.classes for row in rows] == [{"x", "y"}, {"x", "y"}, {"x", "O"}]
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "parts"),
+    [
+        ("is_test", "True FALSE", "test train"),
+        ("isTrain", "1 0", "train test"),
+        ("in validation", "yes no", "calibration train"),
+    ],
+)
+def test_a_split_column_of_true_and_false_means_what_its_name_says(column, cells, parts):
+    content = f"text,label,{column}\n" + "".join(f"a,1,{cell}\n" for cell in cells.split())
+    assert [row.part for row in read("a.csv", content, split=column)] == parts.split()
+    with pytest.raises(StudyError, match="does not say which part"):
+        read("a.csv", content.replace(column, "fold"), split="fold")
+
+
+@given(st.text(" \r\n\t", max_size=3), st.lists(st.sampled_from(["a", " ", "\r\n", "\n", ","]), max_size=5))
+def test_spans_count_the_cell_as_it_was_written(leading, before):
+    text = f"{leading}x{''.join(before)}Ada{''.join(before)}y"
+    start = text.index("Ada")
+    table = pd.DataFrame({"n": 1, "text": [text], "label": json.dumps([[start, start + 3, "name"]])})
+    for line_end in ("\r\n", "\n"):
+        if line_end == "\r\n" or "\r" not in text.replace("\r\n", ""):  # else the writer leaves a bare CR unquoted
+            [row] = read("a.csv", table.to_csv(index=False, lineterminator=line_end), quotes=True)
+            assert row.text[slice(*row.tags[0][:2])] == "Ada"
+
+
+def test_a_space_after_every_separator_is_not_part_of_the_text():
+    [row] = read("a.csv", 'n, text, label\n1, Ada ran, "[[0, 3]]"\n')
+    assert row.text[slice(*row.tags[0][:2])] == "Ada"
+
+
+@pytest.mark.parametrize("stray", [b"\xe9", b"\x81", b"\x92"])
+def test_one_stray_byte_in_utf8_is_refused_by_line_and_garbles_nothing(stray):
+    with pytest.raises(StudyError, match=r"a\.csv, line 10: "):
+        read("a.csv", CSV.encode() + b"caf" + stray + b",no\n")
+
+
+def test_windows_text_with_a_pair_of_bytes_that_is_also_utf8_is_still_read():
+    rows = read("a.csv", (CSV + CSV.partition("\n")[2] * 2 + "“CAFÉ”,no\n").encode("cp1252"))
+    assert (rows[0].text, rows[-1].text) == (TEXTS[0], "“CAFÉ”")
+
+
+@pytest.mark.parametrize("written", [json.dumps, repr])
+def test_lists_in_a_csv_are_the_lists_of_a_json_file(written):
+    words = pd.DataFrame({"text": [written(["New", "York", "wins"])], "label": [written(["B-LOC", "I-LOC", "O"])]})
+    [row] = read("a.csv", words.to_csv())
+    assert (row.text, row.tags[0]) == ("New York wins", (0, 8, "LOC"))
+    chat = pd.DataFrame({"text": [written([{"role": "user", "content": "Hi"}]), written(["a list"])], "label": 1})
+    assert [row.text for row in read("a.csv", chat.to_csv())] == ["Hi", written(["a list"])]
+    assert read("a.csv", holds="text")[0].text == chat.text[0]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        pytest.param(lambda table: table.to_csv("a.csv"), id="with its index"),
+        pytest.param(lambda table: table.reset_index(names="Unnamed: 0").to_csv("a.csv"), id="read and written again"),
+        pytest.param(lambda table: table.to_csv("a.csv", sep="\t"), id="tabs"),
+    ],
+)
+def test_init_reads_what_pandas_writes(write):
+    write(TABLE.rename(columns={"text": "review", "label": "verdict"}))
+    data = load_study(probeworks.init("a.csv")).data
+    assert (data.text, data.label) == ("review", "verdict")

@@ -1,7 +1,12 @@
 """From a record's cells to a row's text, and the spans of it that are read or marked."""
 
+import ast
 import json
 import re
+import warnings
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from string import Formatter
 from typing import Any
@@ -39,14 +44,33 @@ def fill(template: str, record: Record) -> tuple[str, dict[Column, list[Span]]]:
     return text, fields
 
 
+def fits_template(template: str, text: str) -> bool:
+    """Does the text hold the template's own words, in order?"""
+    position = 0
+    for literal, _ in _pieces(template):
+        if (position := text.find(literal.strip(), position)) < 0:
+            return False
+        position += len(literal.strip())
+    return True
+
+
 def decoded_list(cell: Any) -> Any:
-    """Formats without lists hold them as JSON."""
-    if isinstance(cell, str) and cell.lstrip().startswith("["):
-        try:
-            return json.loads(cell)
-        except (ValueError, RecursionError):
-            pass
+    """Formats without lists hold them as JSON or, from pandas, as Python writes them."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith("[") or not cell.rstrip().endswith("]"):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # numpy writes ['a' 'b'], which Python would read as ['ab'].
+        if isinstance(items := ast.literal_eval(cell.strip()), list) and repr(items) == cell.strip():
+            return [list(item) if isinstance(item, tuple) else item for item in items]
     return cell
+
+
+def _is_chat(cell: Any) -> bool:
+    turns = cell if isinstance(cell, list) else []
+    return bool(turns) and all(isinstance(turn, dict) and "role" in map(column_key, map(str, turn)) for turn in turns)
 
 
 def _message(message: Any) -> dict[str, Any]:
@@ -85,8 +109,16 @@ def word_spans(words: list[Any]) -> list[Span]:
     return spans
 
 
-def labelled_spans(record: Record, column: Column, row: Row, shift: int) -> list[tuple[int, int, str]]:
-    """A cell's spans, given as `[start, end]`, with a label or without, or as a phrase to find."""
+def _moved(span: Span, removed: Sequence[int]) -> Span:
+    start, end = span
+    return start - bisect_left(removed, start), end - bisect_left(removed, end)
+
+
+def labelled_spans(record: Record, column: Column, row: Row, removed: Sequence[int]) -> list[tuple[int, int, str]]:
+    """A cell's spans, given as `[start, end]`, with a label or without, or as a phrase to find.
+
+    They count the text as it was written, of which the row's text lacks the positions in `removed`.
+    """
     cell = decoded_list(record[column])
     if not isinstance(cell, list):
         phrase = cell_word(cell)
@@ -98,12 +130,12 @@ def labelled_spans(record: Record, column: Column, row: Row, shift: int) -> list
     spans = []
     for item in [cell] if cell and isinstance(cell[0], int) else cell:
         parts = [item.get(key) for key in ("start", "end", "label")] if isinstance(item, dict) else item
-        if not isinstance(parts, list) or len(parts) < 2 or not all(isinstance(p, int) for p in parts[:2]):
+        if not isinstance(parts, list | tuple) or len(parts) < 2 or not all(isinstance(p, int) for p in parts[:2]):
             raise record.error(column, f"{str(item)[:60]} is not a span. Write [start, end] or [start, end, label].")
-        start, end = parts[0] - shift, parts[1] - shift
-        if not -shift <= start < end or start >= len(row.text):
+        start, end = _moved((parts[0], parts[1]), removed)
+        if not 0 <= parts[0] < parts[1] or start >= len(row.text):
             raise record.error(column, f"the span {parts[:2]} lies outside the text ({len(row.text)} characters).")
-        spans.append((max(start, 0), min(end, len(row.text)), cell_word(parts[2] if parts[2:] else None) or "span"))
+        spans.append((start, min(end, len(row.text)), cell_word(parts[2] if parts[2:] else None) or "span"))
     return spans
 
 
@@ -123,12 +155,34 @@ def read_by_rule(row: Row, read: Read) -> list[Span] | None:
     return None
 
 
-def read_content(record: Record, column: Column, data: Data) -> tuple[Row, int]:
-    """A row with its text, read spans and marks, and how much leading space was cut from its text."""
-    cell, fields = fill(data.template, record) if data.template else (record[column], {})
-    if data.holds != "auto" and not isinstance(cell := decoded_list(cell), list):
-        raise record.error(column, f"expected a JSON list of {data.holds}.")
-    shift = len(cell) - len(cell.lstrip()) if isinstance(cell, str) else 0
+def _content(record: Record, column: Column, data: Data) -> Any:
+    """The cell, as a list if it is a chat, token ids, or words that each have a tag."""
+    cell, decoded = record[column], decoded_list(record[column])
+    if data.holds in ("messages", "ids"):
+        if not isinstance(decoded, list):
+            raise record.error(column, f"expected a JSON list of {data.holds}.")
+        return decoded
+    if data.holds == "text" or decoded is cell:
+        return cell
+    tags = decoded_list(record[data.label])
+    has_tags = isinstance(tags, list) and len(tags) > 0 and not isinstance(tags[0], list | tuple | dict)
+    return decoded if data.holds == "words" or has_tags or _is_chat(decoded) else cell
+
+
+def _removed(cell: Any, line_ends: Sequence[int]) -> list[int]:
+    """The positions, in a cell as it was written, of its leading space and of the CR of each later CRLF."""
+    if not isinstance(cell, str):
+        return []
+    leading = len(cell) - len(cell.lstrip())
+    for position in line_ends:
+        leading += position < leading
+    return sorted({*range(leading), *line_ends})
+
+
+def read_content(record: Record, column: Column, data: Data) -> tuple[Row, list[int]]:
+    """A row with its text, read spans and marks, and the positions of the written text that it lacks."""
+    cell, fields = fill(data.template, record) if data.template else (_content(record, column, data), {})
+    removed = _removed(cell, [] if data.template else record.removed(column))
     try:
         row = replace(as_row(cell), place=record.place)
         if not row.text.strip():
@@ -141,11 +195,12 @@ def read_content(record: Record, column: Column, data: Data) -> tuple[Row, int]:
         row.read = read_by_rule(row, data.read)
     except ValueError as error:
         raise record.error(column, str(error)) from error
+    row.fields = {str(name): [_moved(span, removed) for span in spans] for name, spans in fields.items()}
     if data.read.field is not None:
-        if column_key(data.read.field) not in fields:
+        if column_key(data.read.field) not in row.fields:
             raise StudyError(f"data.read.field is {data.read.field!r}, which is not a field of data.template.")
-        row.read = [(start - shift, end - shift) for start, end in fields[column_key(data.read.field)]]
+        row.read = row.fields[str(column_key(data.read.field))]
     if data.read.spans is not None:
-        row.read = [span[:2] for span in labelled_spans(record, data.read.spans, row, shift)]
-    row.marks = {name: [s[:2] for s in labelled_spans(record, c, row, shift)] for name, c in data.marks.items()}
-    return row, shift
+        row.read = [span[:2] for span in labelled_spans(record, data.read.spans, row, removed)]
+    row.marks = {name: [s[:2] for s in labelled_spans(record, c, row, removed)] for name, c in data.marks.items()}
+    return row, removed

@@ -8,13 +8,13 @@ import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
-import charset_normalizer
-
 from probeworks.config.schema import DATASET_PREFIX, Data
 from probeworks.data.conll import read_conll
+from probeworks.data.decoding import decode
 from probeworks.data.delimited import read_delimited
 from probeworks.data.records import (
     MOST_ROWS,
@@ -81,6 +81,19 @@ def _from_objects(name: str, objects: Iterable[tuple[str, Any]], needed: Collect
     return Sheet(list(columns.values()), records)
 
 
+def _frame_rows(frame: Any) -> list[dict[Any, Any]]:
+    """With numpy's arrays as lists, and every kind of missing value as None."""
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [{key: cell.tolist() if hasattr(cell, "tolist") else cell for key, cell in row.items()} for row in rows]
+
+
+def read_frame(frame: Any, needed: Collection[Column]) -> Sheet:
+    """The rows of a pandas DataFrame."""
+    require_columns("The DataFrame", list(frame.columns), needed)
+    is_needed = [column_key(column) in map(column_key, needed) for column in frame.columns]
+    return _from_objects("The DataFrame", _numbered(_frame_rows(frame.loc[:, is_needed])), needed)
+
+
 def _numbered(rows: Iterable[Any]) -> Iterable[tuple[str, Any]]:
     return ((f"row {number}", row) for number, row in enumerate(rows, 1))
 
@@ -137,7 +150,7 @@ def _read_workbook(name: str, content: bytes, needed: Collection[Column], wanted
             except StudyError as error:
                 errors.append(error)
     if len(sheets) == 1:
-        return sheets.popitem()[1]
+        return replace(sheets.popitem()[1], settings={"sheet"})
     if errors and not sheets:
         raise errors[0]
     raise StudyError(f"{name} has the sheets {listing(sheets or workbook.sheetnames)}. Choose one with data.sheet.")
@@ -169,26 +182,23 @@ def _read_dataset(source: str, needed: Collection[Column], configuration: str | 
         for part, table in parts.items()
         for row in table
     )
-    return _from_objects(name, _numbered(rows), needed)
+    sheet = _from_objects(name, _numbered(rows), needed)
+    return replace(sheet, settings={"sheet"}) if source.startswith(DATASET_PREFIX) else sheet
 
 
 def _read_text(name: str, content: bytes, ending: str, needed: Collection[Column], data: Data) -> Sheet:
-    encodings = [data.encoding] if data.encoding else ["utf_8", "utf_16", "cp1252"]
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=encodings, threshold=10 if data.encoding else 0.2, preemptive_behaviour=False
-    ).best()
-    if decoded is None:
-        raise StudyError(f"{name} is not text in {listing(encodings)}. Save it as UTF-8, or set data.encoding.")
-    text = io.StringIO(str(decoded), newline=None).read()
+    written, notes = decode(name, content, data.encoding)
+    text = io.StringIO(written, newline=None).read()
     _refuse_past(name, text.count("\n"), 10 * MOST_ROWS if "conll" in ending else MOST_ROWS, "lines")
     if ending in (".json", ".jsonl", ".ndjson"):
         sheet = _read_json(name, text, needed)
     elif ending in (".conll", ".conllu", ".iob", ".bio"):
         sheet = read_conll(name, text, needed, universal=ending == ".conllu")
     else:
-        sheet = read_delimited(name, text, needed, data.quotes)
-    if decoded.encoding == "cp1252" and not data.encoding:
-        sheet.notes.append(f"{name}: not UTF-8, so read as Windows-1252. If it is not, set data.encoding.")
+        sheet = read_delimited(name, written, needed, data.quotes)
+        sheet.settings.add("quotes")
+    sheet.settings.add("encoding")
+    sheet.notes += notes
     return sheet
 
 

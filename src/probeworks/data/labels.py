@@ -12,6 +12,11 @@ from probeworks.errors import StudyError, listing
 
 MOST_CLASSES = 50
 _OBVIOUS_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
+_MISSING = {"na", "n/a", "n.a.", "nan", "null", "<na>"}
+# These are classes in their own right only among few others: `unknown` against `known`, or the tag of a dash.
+_UNSURE = {"unknown", "unlabelled", "unlabeled", "missing", "tbd", "?", "-", "--", "—", "–", "."}
+_MISSING_CODES = {"-1", "-9", "-99", "-100", "-999", "99", "999"}
+ROWS_TO_FLAG = 20  # a class is flagged unasked only if this many rows hold it, where any is that common
 _TAG = re.compile(r"([BIESLU])-(.+)")
 
 
@@ -24,6 +29,7 @@ class Labeller:
 
     def __init__(self) -> None:
         self.spellings: dict[str, Counter[str]] = {}
+        self.first_seen: dict[str, str] = {}  # the place and column of each class's first label
 
     def key(self, written: str, data: Data) -> str | None:
         """The class of a written label, or None if it is ignored."""
@@ -34,25 +40,36 @@ class Labeller:
         self.spellings.setdefault(key, Counter())[mapped] += 1
         return key
 
-    def label(self, row: Row, record: Record, text: Column, data: Data, shift: int) -> bool:
+    def label(self, row: Row, record: Record, text: Column, data: Data, removed: Sequence[int]) -> bool:
         """Give the row its label or tags. False if it is to be left out."""
         cell = decoded_list(record[data.label])
         if not isinstance(cell, list):
-            written = cell_word(cell) if "" in data.ignore else record.word(data.label)
-            row.label = self.key(written, data)
-            missing = written.lower() == "nan" or SPREADSHEET_ERROR.fullmatch(written)
-            if missing and row.label is not None and label_key(written) not in map(label_key, data.label_map):
-                raise record.error(
-                    data.label,
-                    f"{written} stands for a missing label. Fill it in, or list it in data.ignore or data.label_map.",
-                )
-            return row.label is not None
-        if not cell or isinstance(cell[0], list | dict):
-            spans = labelled_spans(record, data.label, row, shift)
+            row.label = self.key(cell_word(cell) if "" in data.ignore else record.word(data.label), data)
         else:
-            spans = _tagged_words(record, text, data.label, cell)
-        row.tags = [(start, end, self.key(name, data)) for start, end, name in spans]
-        return True
+            is_spans = not cell or isinstance(cell[0], list | tuple | dict)
+            spans = (
+                labelled_spans(record, data.label, row, removed)
+                if is_spans
+                else _tagged_words(record, text, data.label, cell)
+            )
+            row.tags = [(start, end, self.key(name, data)) for start, end, name in spans]
+            row.has_untagged = data.unlabelled == "negative" and _leaves_text_out(row.text, spans)
+        for key in row.classes - self.first_seen.keys():
+            self.first_seen[key] = f"{record.place}, column {data.label!r}"
+        return row.label is not None or row.tags is not None
+
+    def refuse_missing(self, rows: Sequence[Row], data: Data) -> None:
+        """A label that stands for "no label" is a class only if the study names it as one."""
+        named = map(label_key, [*data.label_map.values(), data.positive or ""])
+        keys = {key for row in rows for key in row.classes}
+        missing = _missing_labels(keys, tagged=rows[0].tags is not None) - set(named)
+        if places := [place for key, place in self.first_seen.items() if key in missing]:
+            names = sorted(map(self.name, missing))
+            kept = ", ".join(f"{name!r}: {name!r}" for name in names)
+            raise StudyError(
+                f"{places[0]}: {listing(names)} may stand for a missing label. To leave such labels out, set "
+                f"data.ignore: [{listing(names)}]. To keep them as classes, set data.label_map: {{{kept}}}."
+            )
 
     def name(self, key: str) -> str:
         spellings = self.spellings.get(key)
@@ -66,6 +83,28 @@ class Labeller:
             row.tags = row.tags and [(s, e, None if key is None else names[key]) for s, e, key in row.tags]
         merged = [sorted(spellings) for spellings in self.spellings.values() if len(spellings) > 1]
         return [f"The labels {listing(spellings)} were read as one class." for spellings in merged]
+
+
+def _leaves_text_out(text: str, spans: Sequence[tuple[int, int, str]]) -> bool:
+    covered = 0
+    for start, end, _ in sorted(spans):
+        if text[covered:start].strip():
+            return True
+        covered = max(covered, end)
+    return bool(text[covered:].strip())
+
+
+def _missing_labels(keys: set[str], *, tagged: bool) -> set[str]:
+    missing = {key for key in keys if key in _MISSING or SPREADSHEET_ERROR.fullmatch(key.upper())}
+    doubtful = keys & (_UNSURE | _MISSING_CODES | {"none"})
+    real = keys - missing - doubtful - {OUTSIDE}
+    # Beside 0, 1, 2... or yes and no, anything doubtful is a code. Beside 1 alone, -1 is the other class.
+    is_counted = len(real) > 1 and real in ({str(first + n) for n in range(len(real))} for first in (0, 1))
+    if is_counted or any(real == set(pair) for pair in _OBVIOUS_POSITIVE):
+        return missing | doubtful
+    if real == {"1"} and "-1" in doubtful:
+        return missing | doubtful - {"-1"}
+    return missing if tagged or len(real) < 2 else missing | doubtful & _UNSURE
 
 
 def _tagged_words(record: Record, text: Column, label: Column, tags: list) -> list[tuple[int, int, str]]:
@@ -123,5 +162,5 @@ def flagged_classes(counts: Counter[str], positive: str | None, *, tagged: bool)
     if tagged and OUTSIDE in counts:
         return sorted(set(counts) - {OUTSIDE})
     if len(counts) > 2:
-        return [min(counts, key=lambda name: (counts[name], name))]
+        return [min(counts, key=lambda name: (counts[name] < ROWS_TO_FLAG, counts[name], name))]
     raise StudyError(f"The labels are {listing(sorted(counts))}. Say which to flag with data.positive.")

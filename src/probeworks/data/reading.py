@@ -1,6 +1,7 @@
 """From a study's data settings to labelled rows."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ _PART_NAMES = {
     **dict.fromkeys(("calibration", "validation", "valid", "val", "dev"), CALIBRATION),
     **dict.fromkeys(("test", "testing"), TEST),
 }
+
+_TRUTH = {**dict.fromkeys(("true", "1", "yes"), True), **dict.fromkeys(("false", "0", "no"), False)}
 
 
 def text_columns(data: Data) -> list[Column]:
@@ -60,9 +63,16 @@ def _score(record: Record, column: Column) -> float:
 
 def _part(record: Record, column: Column) -> str:
     name = label_key(record.word(column))
-    if name not in _PART_NAMES:
-        raise record.error(column, f"{name!r} is not one of {listing(_PART_NAMES)}.")
-    return _PART_NAMES[name]
+    if name in _PART_NAMES:
+        return _PART_NAMES[name]
+    if name not in _TRUTH:
+        raise record.error(column, f"{name!r} is not one of {listing(_PART_NAMES)}, true or false.")
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", str(column))]
+    meant = {_PART_NAMES[word] for word in words if word in _PART_NAMES}
+    if len(meant) != 1 or {"not", "no", "non"} & set(words):
+        raise record.error(column, f"its name does not say which part {name!r} means. Call it is_test or is_train.")
+    [part] = meant
+    return part if _TRUTH[name] else TEST if part == TRAIN else TRAIN
 
 
 @dataclass
@@ -73,6 +83,7 @@ class Reader:
     labeller: Labeller = field(default_factory=Labeller)
     notes: list[str] = field(default_factory=list)
     seen: Counter[str] = field(default_factory=Counter)
+    settings: dict[str, set[str]] = field(default_factory=dict)  # by source, those that its formats use
 
     def read(self, source: str, paths: Sequence[str], data: Data, behaviour: Behaviour | None) -> list[Row]:
         rows: list[Row] = []
@@ -83,6 +94,7 @@ class Reader:
             if not sheet.records:
                 raise StudyError(f"{path} has no rows below its header.")
             self.notes += sheet.notes
+            self.settings.setdefault(source, set()).update(sheet.settings)
             left_out = Counter[str]()
             for number, record in enumerate(sheet.records, self.seen[source]):
                 if any(label_key(cell_word(record[c])) not in allowed for c, allowed in where.items()):
@@ -99,22 +111,22 @@ class Reader:
             self.notes += [f"{name}: {n:,} rows were left out by {why}." for why, n in left_out.items() if n]
         if not rows:
             raise StudyError(f"data.where and data.ignore leave no rows of {listing(paths)}. Loosen them.")
+        self.labeller.refuse_missing(rows, data)
         return rows
 
     def _rows(self, record: Record, data: Data, behaviour: Behaviour | None) -> list[Row]:
         rows = []
         texts: dict = data.text if isinstance(data.text, dict) else {None: data.text}
         for label, column in texts.items():
-            row, shift = read_content(record, column, data)
+            row, removed = read_content(record, column, data)
             if label is not None:
                 row.label = self.labeller.key(label, data)
-            elif not self.labeller.label(row, record, column, data, shift):
+            elif not self.labeller.label(row, record, column, data, removed):
                 continue
             if row.label is None and row.tags is None:
                 continue
-            row.given_group = (
-                None if data.group is None else " ".join(normalize("NFKC", record.word(data.group)).split())
-            )
+            if data.group is not None:
+                row.given_group = " ".join(normalize("NFKC", cell_word(record[data.group])).split()) or None
             row.part = "" if data.split is None else _part(record, data.split)
             if behaviour:
                 row.prompt = fill(behaviour.prompt, record)[0]

@@ -30,9 +30,15 @@ def cell_word(cell: Any) -> str:
 class Record:
     place: str
     cells: dict[Column, Any]
+    written: dict[Column, Any] | None = None  # the cells before their line ends became LF, if any changed
 
     def __getitem__(self, column: Column) -> Any:
         return self.cells.get(column_key(column))
+
+    def removed(self, column: Column) -> list[int]:
+        """Where the cell, as the file holds it, has a CR that its text has lost."""
+        written = self.written and self.written.get(column_key(column))
+        return [match.start() for match in re.finditer("\r\n", written or "")]
 
     def error(self, column: Column, problem: str) -> StudyError:
         return StudyError(f"{self.place}, column {column!r}: {problem}")
@@ -49,6 +55,7 @@ class Sheet:
     columns: list[Column]
     records: list[Record]
     notes: list[str] = field(default_factory=list)
+    settings: set[str] = field(default_factory=set)  # which of `encoding`, `quotes` and `sheet` its format uses
 
 
 def require_columns(name: str, columns: Sequence[Column], needed: Collection[Column]) -> None:
@@ -93,7 +100,9 @@ def sheet_from_grid(name: str, grid: Iterable[tuple[int, Sequence[Any]]], needed
     else:
 
         def fitness(index: int) -> tuple[int, int]:
-            return names_in(rows[index][1], needed), sum(not is_blank([cell]) for cell in rows[index][1])
+            """A title fills fewer cells than the header does, but pandas leaves its index column unnamed."""
+            cells = rows[index][1]
+            return names_in(cells, needed), sum(not is_blank([cell]) for cell in cells[1:])
 
         header = max(range(min(len(rows), HEADER_WITHIN)), key=fitness)
         if header:

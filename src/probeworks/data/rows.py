@@ -1,5 +1,6 @@
 """The one row type, whatever file it came from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,8 +23,11 @@ class Row:
     messages: list[dict[str, Any]] | None = None
     ids: list[int] | None = None
     read: list[Span] | None = None  # None reads everything
+    window: Span | None = None  # what is left of the text once it is cut to the length limit
     label: str | None = None
     tags: list[tuple[int, int, str | None]] | None = None  # labelled spans; None as a class leaves one out
+    has_untagged: bool = False  # whether text that no span covers is there to count as the class OUTSIDE
+    fields: dict[str, list[Span]] = field(default_factory=dict)  # where each column of a template landed
     marks: dict[str, list[Span]] = field(default_factory=dict)
     prompt: str = ""
     answers: dict[str, str] = field(default_factory=dict)
@@ -37,7 +41,8 @@ class Row:
     def classes(self) -> set[str]:
         if self.label is not None:
             return {self.label}
-        return {OUTSIDE} | {name for _, _, name in self.tags or () if name is not None}
+        named = {name for _, _, name in self.tags or () if name is not None}
+        return named | {OUTSIDE} if self.has_untagged else named
 
     @property
     def own_words(self) -> str:
@@ -46,9 +51,27 @@ class Row:
             return self.text
         return "\n".join(message["content"] for message in self.messages if message["role"] != "system")
 
+    @property
+    def seen(self) -> Span:
+        """What a model has taken in by the last token that is read."""
+        start, end = self.window or (0, len(self.text))
+        read = self.read if self.read is not None else [(start, end)]
+        last = max((stop for first, stop in read if first < end), default=end)
+        if self.tags and not self.has_untagged:
+            last = min(last, max(stop for _, stop, _ in self.tags))
+        return start, min(end, last)
+
     def turns(self) -> list[Span]:
         spans, start = [], 0
         for message in self.messages or ():
             spans.append((start, start + len(message["content"])))
             start = spans[-1][1] + 1
         return spans
+
+
+def common_turns(rows: Sequence[Row]) -> list[str] | None:
+    """The roles of these chats in order, or [] if they vary. None unless every row is a chat."""
+    if any(row.messages is None for row in rows):
+        return None
+    orders = {tuple(message["role"] for message in row.messages or ()) for row in rows}
+    return list(orders.pop()) if len(orders) == 1 else []

@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from probeworks.config.schema import Data
-from probeworks.data.content import as_row
+from probeworks.data.content import as_row, decoded_list
 from probeworks.data.files import read_file
 from probeworks.data.labels import MOST_CLASSES, flagged_classes, label_key
 from probeworks.data.records import Column, Sheet, cell_word, column_key
@@ -14,6 +14,7 @@ from probeworks.errors import StudyError, listing
 
 DEFAULT_MODEL = "openai-community/gpt2"
 _LABEL_NAMES = re.compile(r"label|class|categor|target|tag|sentiment")
+_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas writes for its index, and reads back
 _STUDY = """\
 # Written by `probeworks init`. The columns are guesses: read them, then run `probeworks check {file}`.
 name: {name}  # results go to results/<name>/
@@ -52,16 +53,17 @@ def _length(cell: object) -> int:
         return 0
 
 
+def _labels(cell: object) -> list[str]:
+    cell = decoded_list(cell)
+    return [label_key(cell_word(label)) for label in (cell if isinstance(cell, list) else [cell])]
+
+
 def _guess(sheet: Sheet) -> tuple[Column, Column, Counter[str]]:
     """The text column, the label column and its classes."""
-    columns, records = [column for column in sheet.columns if column != ""], sheet.records
+    columns, records = [column for column in sheet.columns if not _INDEX.fullmatch(str(column))], sheet.records
     text = max(columns, key=lambda c: (column_key(c) == "text", sum(_length(r[c]) for r in records[:1000])))
     counts = {
-        column: Counter(
-            label_key(cell_word(v))
-            for r in records
-            for v in (r[column] if isinstance(r[column], list) else [r[column]])
-        )
+        column: Counter(label for record in records for label in _labels(record[column]))
         for column in columns
         if column != text
     }
@@ -91,7 +93,7 @@ def init(data: str | Path, output: str | Path = "study.yaml", *, model: str = DE
         positive = f"  positive: {_written(rarer)}  # the class to flag; this is the rarer\n"
     name = re.sub(r"\W+", "-", Path(data).name.partition(".")[0]).strip("-")[:60] or "study"
     values = {"name": name, "model": model, "path": str(data), "text": text, "label": label, "file": str(output)}
-    others = listing(column for column in sheet.columns if column not in (text, label)) or "none"
+    others = listing(column for column in sheet.columns if column not in (text, label, "")) or "none"
     written = {key: _written(value) for key, value in values.items()}
     Path(output).write_text(
         _STUDY.format(**written, positive=positive, others=others, classes=listing(sorted(classes))), encoding="utf-8"
