@@ -10,6 +10,7 @@ import yaml
 from pydantic import ValidationError
 
 from probeworks.config.schema import Settings, Study
+from probeworks.config.unused import refuse_unused, unused_settings
 from probeworks.errors import StudyError
 
 
@@ -91,10 +92,12 @@ def _explain(problem: Mapping[str, Any]) -> str:
 
 def parse_study(settings: Mapping[str, Any]) -> Study:
     try:
-        return Study.model_validate(dict(settings))
+        study = Study.model_validate(dict(settings))
     except ValidationError as error:
         problems = dict.fromkeys(map(_explain, error.errors()))
         raise StudyError("The study's settings are not valid:\n  " + "\n  ".join(problems)) from error
+    refuse_unused(unused_settings(study))
+    return study
 
 
 def load_study(source: str | Path | Mapping[str, Any], assignments: Iterable[str] = ()) -> Study:

@@ -102,7 +102,7 @@ class Data(Settings):
     """The class to flag. Optional for 0/1, true/false, yes/no, entity tags, and more than two classes
     (the rarest is flagged)."""
     group: Column | None = None
-    """Rows that share this column's value stay on one side of every split."""
+    """Rows that share this column's value stay on one side of every split. An empty cell joins no group."""
     read: Read = Read()
     """The tokens that the probe reads: `all`, a chat role, a list of roles, or one of the keys below."""
     level: Literal["auto", "token"] = "auto"
@@ -120,7 +120,8 @@ class Data(Settings):
     per_group: Count | None = None
     """Keeps at most this many rows of each given group."""
     split: Column | None = None
-    """A column of `train`, `validation` and `test`, honoured in place of a new split, and audited."""
+    """A column of `train`, `validation` and `test`, or of true and false under a name such as `is_test`. It is
+    honoured in place of a new split, and audited."""
     marks: dict[Name, Column] = {}
     """Named columns of phrases or spans. Each head's attention to them is measured."""
     outside_scores: Strings = []
@@ -129,16 +130,20 @@ class Data(Settings):
     """What happens to a text past the length limit."""
     max_tokens: Count | None = None
     """A length limit below the model's own."""
-    holds: Literal["auto", "messages", "ids"] = "auto"
-    """Says that text cells hold JSON chat messages or token ids, in formats that have no lists."""
+    holds: Literal["auto", "text", "words", "messages", "ids"] = "auto"
+    """What a cell that looks like a list is, in formats that have no lists. `auto` knows chats and tagged words."""
     chat_arguments: dict[str, Any] = {}
     """Extra arguments for the model's chat template."""
     encoding: str | None = None
-    """Needed only where a file is none of UTF-8, UTF-16 and Windows-1252."""
+    """The encoding of files that are neither UTF-8 nor UTF-16. By default, Windows-1252."""
     quotes: bool | None = None
     """Whether quotation marks wrap cells. Needed only where a file reads both ways."""
     sheet: str | None = None
     """The sheet of a workbook, or the configuration of a hub dataset."""
+
+    @property
+    def cuts(self) -> bool:
+        return self.too_long in ("keep_start", "keep_end")
 
     @field_validator("read", mode="before")
     @classmethod
@@ -163,7 +168,7 @@ class Split(Settings):
     folds: Annotated[int, Field(ge=2)] = 5
     """Cross-validation folds inside `train`."""
     near_duplicates: bool = True
-    """Also group texts that differ by a few characters."""
+    """Also group texts that differ by a few characters, or share a template field, a chat turn or a sentence."""
 
     @model_validator(mode="after")
     def _leaves_train(self) -> Self:
@@ -221,7 +226,7 @@ class Causal(Settings):
     strength: Positive = 2.0
     """The deciding strength, in distances between the class means on `train`."""
     permutations: Annotated[int, Field(ge=19)] = 19
-    """Probes fitted to permuted labels: the null that decides."""
+    """Labellings that mean nothing, whose directions are the null for steering and for erasure."""
     random_directions: Count = 3
     """Isotropic directions, and random erasures, drawn for comparison."""
 
@@ -235,7 +240,7 @@ class Stream(Settings):
 
 class Audits(Settings):
     coin_flips: Annotated[int, Field(ge=20)] = 20
-    """Random labellings by group, for the leakage audit."""
+    """Random labellings with which the leakage audit must catch a leak that it plants."""
     obfuscation: Obfuscation = Obfuscation()
     causal: Causal = Causal()
     stream: Stream = Stream()
@@ -327,8 +332,8 @@ class Report(Settings):
     """Markdown that says where the data come from. `[@key]` cites."""
     custom: str | None = None
     """A folder of your own sections, templates and .bib files. By default, `custom/` in the results."""
-    quote_data: bool = True
-    """`false` keeps the data's text and group names out of the tables and documents."""
+    quote_data: bool = False
+    """`true` lets the data's texts, group names and `where` values into the tables, manifest and documents."""
 
 
 class Study(Settings):
@@ -338,12 +343,13 @@ class Study(Settings):
     """Hub names or folders, or mappings with the keys below."""
     data: Data
     transfer: dict[Name, Data] = {}
-    """More named datasets, scored with the frozen probe. Each is a path, or `data` keys that differ."""
+    """More named datasets, scored with the frozen probe. Each is a path, or `data` keys that differ; its own
+    `positive` names the class that counts as flagged there."""
     split: Split = Split()
     probe: ProbeSettings = ProbeSettings()
     behaviour: Behaviour | None = None
     stages: Annotated[list[Literal["audits", "arms", "heads"]], OneOrMore] = ["audits", "arms", "heads"]
-    """Optional stages. `[]` is probes, predictions and the report."""
+    """Optional stages. `[]` is probes, predictions, the leakage audit and the report."""
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     """Seeds the split, the samples and the first run of each arm."""
     audits: Audits = Audits()
@@ -382,6 +388,11 @@ class Study(Settings):
         if self.probe.strict_threshold_on not in (None, *self.transfer):
             raise ValueError("probe.strict_threshold_on must name a set under transfer")
         return self
+
+    @property
+    def sources(self) -> dict[str, Data]:
+        """The study's own data and each transfer set, by name."""
+        return {MAIN: self.data, **self.transfer}
 
     @property
     def seeds(self) -> range:

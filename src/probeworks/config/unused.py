@@ -1,0 +1,51 @@
+"""Settings that would have no effect, which are refused: whoever wrote one expects it to have some."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from probeworks.config.schema import Data, Settings, Study
+from probeworks.errors import StudyError
+from probeworks.sites import ATTENTION, MLP, RESIDUAL
+
+
+def is_set(settings: Settings, key: str) -> bool:
+    """Does it differ from its default?"""
+    return getattr(settings, key) != type(settings).model_fields[key].default
+
+
+def refuse_unused(reasons: Iterable[tuple[str, str]]) -> None:
+    """`reasons` holds each unused setting's path, and why it has no effect."""
+    if problems := [f"{key} has no effect, because {why}. Remove it." for key, why in reasons]:
+        raise StudyError("\n".join(problems))
+
+
+def _in_data(data: Data, path: str, inherited: Data) -> Iterator[tuple[str, str]]:
+    def is_own(key: str) -> bool:
+        return is_set(data, key) and getattr(data, key) != getattr(inherited, key)
+
+    if data.template:
+        yield from ((f"{path}.{key}", "a template makes the text") for key in ("text", "holds") if is_own(key))
+    if isinstance(data.text, dict) and is_own("label"):
+        yield f"{path}.label", "the keys of a pair are its labels"
+    if data.per_group and data.group is None:
+        yield f"{path}.per_group", "no group is named"
+
+
+def unused_settings(study: Study) -> Iterator[tuple[str, str]]:
+    """Those that the study file alone shows to be unused. A stage that is off may keep its settings."""
+    yield from _in_data(study.data, "data", Data())
+    for name, data in study.transfer.items():
+        yield from _in_data(data, f"transfer.{name}", study.data)
+        if data.level != study.data.level:
+            yield f"transfer.{name}.level", "one probe scores every set, at data.level"
+        if data.marks:
+            yield f"transfer.{name}.marks", "heads are measured on the study's own data"
+        if data.outside_scores and name != study.probe.strict_threshold_on:
+            yield f"transfer.{name}.outside_scores", "baselines are scored on the study's own data"
+    if study.data.path and all(model.transcripts for model in study.models):
+        yield "data.path", "every model reads its own transcripts"
+    if is_set(study.probe, "layers") and not {RESIDUAL, ATTENTION, MLP} & set(study.probe.sites):
+        yield "probe.layers", "probe.sites names only modules"
+    for model in study.models:
+        if model.revision and Path(model.name).expanduser().is_dir():
+            yield f"The revision of {model.label}", "the model is a folder"
