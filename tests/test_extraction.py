@@ -285,3 +285,14 @@ def test_activations_that_are_not_finite_are_an_error():
     model.network.transformer.wte.weight.data[20] = torch.nan
     with pytest.raises(StudyError, match="not finite"):
         probeworks.extract(model, [[1, 20]])
+
+
+@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
+def test_the_fast_kernels_give_the_stock_second_derivatives(onednn, monkeypatch):
+    monkeypatch.setattr("probeworks.model.kernels.prefers_onednn", lambda *_: onednn)
+    stock, found = tiny.network().requires_grad_(False), []
+    for network in (stock, probeworks.load_model(tiny.save(stock, "saved")).network):
+        inputs = torch.randn(2, 9, 32, generator=torch.Generator().manual_seed(0)).requires_grad_()
+        (slope,) = torch.autograd.grad(network.transformer.h[0].mlp(inputs).sin().sum(), inputs, create_graph=True)
+        found.append(torch.autograd.grad(slope.square().sum(), inputs)[0])
+    assert worst_error(*found) < 1e-4

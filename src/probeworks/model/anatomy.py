@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from probeworks.errors import StudyError
+from probeworks.model.sharing import in_this_thread, measuring
 
 LINEAR = (nn.Linear, Conv1D)
 
@@ -58,7 +59,7 @@ def _trace(network: nn.Module, ids: Tensor, blocks: list[str]) -> tuple[dict[str
     """Every module's output, in the order in which they finish, and each block's input."""
     outputs: dict[str, Any] = {}
     inputs: dict[str, Tensor] = {}
-    with ExitStack() as hooks, torch.no_grad():
+    with measuring(network), ExitStack() as hooks, torch.no_grad():
         for path, module in network.named_modules():
 
             def record(_: nn.Module, args: tuple, kwargs: dict, output: Any, path: str = path) -> None:
@@ -68,7 +69,7 @@ def _trace(network: nn.Module, ids: Tensor, blocks: list[str]) -> tuple[dict[str
                 elif isinstance(output, Tensor | tuple) and isinstance(first_tensor(output), Tensor):
                     outputs[path] = first_tensor(output).clone()
 
-            hooks.enter_context(module.register_forward_hook(record, with_kwargs=True))
+            hooks.enter_context(module.register_forward_hook(in_this_thread(record), with_kwargs=True))
         network(input_ids=ids, use_cache=False)
     return outputs, inputs
 

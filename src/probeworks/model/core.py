@@ -1,8 +1,7 @@
 """A loaded language model, and what is known about it."""
 
-import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,8 +9,10 @@ import torch
 
 from probeworks.errors import StudyError
 from probeworks.model.anatomy import Block
+from probeworks.model.identity import vocabulary_digest, weights_digest, weights_state
 from probeworks.model.tokenise import Tokeniser
 from probeworks.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
+from probeworks.storage import digest
 
 # Past any of these, a model masks or scales by position in a way that a packed row would upset.
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
@@ -26,6 +27,7 @@ class Model:
     packs: bool = False  # whether packed rows give the same values as separate ones
     skips: bool = False  # whether a pass can start from a stored block input, and skip its last block's unread tokens
     tokens_per_batch: int = 1536
+    _digested: tuple[list, str] | None = field(default=None, repr=False)  # the weights' state, and their digest then
 
     @property
     def config(self) -> Any:
@@ -70,14 +72,28 @@ class Model:
         limit = min((size for size in (max_tokens, self.max_tokens) if size), default=None)
         return Tokeniser(self.tokenizer, limit, self.vocabulary, **options)
 
-    @cached_property
+    @property
     def identity(self) -> str:
-        """A digest of the weights, rounded so that it is the same in whichever precision they were loaded."""
-        hasher = hashlib.sha256()
-        for _, weight in sorted(self.network.named_parameters()):
-            if weight.device.type != "meta":
-                hasher.update(weight.detach().bfloat16().contiguous().cpu().view(torch.uint8).numpy())
-        return hasher.hexdigest()[:32]
+        """A digest of the weights as they are now, with any adapter that is attached."""
+        state = weights_state(self.network)
+        if self._digested is None or self._digested[0] != state:
+            self._digested = state, weights_digest(self.network)
+        return self._digested[1]
+
+    @cached_property
+    def _vocabulary_digest(self) -> str:
+        return vocabulary_digest(self.tokenizer)
+
+    @property
+    def tokenizer_identity(self) -> dict[str, Any]:
+        """What decides the tokens of a text and of a chat. Empty without a tokenizer."""
+        if self.tokenizer is None:
+            return {}
+        return {
+            "vocabulary": self._vocabulary_digest,
+            "first token": self.tokeniser().first_token(),
+            "chat template": digest(self.tokenizer.chat_template),
+        }
 
     def module_path(self, site: Site) -> str:
         block = self.blocks[min(site.layer, len(self.blocks) - 1)]
@@ -91,6 +107,17 @@ class Model:
         if path is None:
             raise StudyError(f"This model has no separate output for {site}. Name a module path in probe.sites.")
         return path
+
+    def width_of(self, kind: str) -> int:
+        """Of a kind of site, for estimates. It needs no weights, and takes an activation function to be as wide as
+        the widest layer beside it."""
+        modules = dict(self.network.named_modules())
+        if kind not in modules:
+            return self.config.hidden_size
+        has_weights = next(modules[kind].parameters(), None) is not None
+        layers = [modules[kind]] if has_weights else modules[kind.rpartition(".")[0]].children()
+        widths = [getattr(layer, "out_features", None) or getattr(layer, "nf", 0) for layer in layers]
+        return max(widths) or self.config.hidden_size
 
     def _module_site(self, path: str) -> Site:
         order = [name for name, _ in self.network.named_modules()]

@@ -12,6 +12,7 @@ from probeworks.errors import StudyError
 from probeworks.model.anatomy import Block, first_tensor, with_first_tensor
 from probeworks.model.core import Model
 from probeworks.model.layout import Batch
+from probeworks.model.sharing import in_this_thread, measuring
 from probeworks.sites import HEADS, RESIDUAL, Site
 
 Edit = Callable[[Tensor], Tensor]  # from and to float32 [slot, width]
@@ -55,20 +56,21 @@ def _hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
         return with_first_tensor(output, visit(first_tensor(output)))
 
     if site.kind == HEADS or (site.kind == RESIDUAL and site.layer < len(model.blocks)):
-        return module.register_forward_pre_hook(before, with_kwargs=True)
-    return module.register_forward_hook(after)
+        return module.register_forward_pre_hook(in_this_thread(before), with_kwargs=True)
+    return module.register_forward_hook(in_this_thread(after))
 
 
 @contextmanager
 def _running_instead(module: nn.Module, function: Callable[..., Any]) -> Iterator[None]:
-    own = vars(module).pop("forward", None)  # our kernels and accelerate's device hooks are kept there
-    module.forward = function
+    own = vars(module).get("forward")  # our kernels and accelerate's device hooks are kept there
+    module.forward = in_this_thread(function, module.forward)
     try:
         yield
     finally:
-        del module.forward
         if own:
             module.forward = own
+        else:
+            del module.forward
 
 
 def _skipping(model: Model, block: Block) -> AbstractContextManager:
@@ -104,7 +106,10 @@ def _only_at(module: nn.Module, slots: Tensor, total: int) -> Iterator[None]:
         every = some.new_zeros(total, some.shape[1]).index_copy_(0, slots.to(some.device), some)
         return with_first_tensor(output, every.view(*shapes.pop(), -1))
 
-    with module.register_forward_pre_hook(select), module.register_forward_hook(scatter):
+    with (
+        module.register_forward_pre_hook(in_this_thread(select)),
+        module.register_forward_hook(in_this_thread(scatter)),
+    ):
         yield
 
 
@@ -157,7 +162,7 @@ def forward(
     def keep_predicted(_: nn.Module, args: tuple) -> tuple:
         return (args[0].reshape(1, -1, args[0].shape[-1])[:, predict.to(args[0].device)],)  # type: ignore[union-attr]
 
-    with ExitStack() as hooks, suppress(_Finished):
+    with measuring(model.network), ExitStack() as hooks, suppress(_Finished):
         for site in sorted({*wanted, *edits, *([Site(start.layer)] if start else [])}):
             hooks.enter_context(_hook(model, site, visitor(site)))
         for block in model.blocks[: start.layer if start else 0]:
@@ -168,7 +173,9 @@ def forward(
             for path in last.tail:
                 hooks.enter_context(_only_at(model.network.get_submodule(path), needed, batch.shape.numel()))
         if predict is not None:
-            hooks.enter_context(model.network.get_output_embeddings().register_forward_pre_hook(keep_predicted))
+            hooks.enter_context(
+                model.network.get_output_embeddings().register_forward_pre_hook(in_this_thread(keep_predicted))
+            )
         if among is not None:
             hooks.enter_context(_only_logits_of(model.network.get_output_embeddings(), among))
         output = model.network(**{"use_cache": False, **batch.inputs})

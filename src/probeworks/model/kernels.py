@@ -1,6 +1,7 @@
 """Faster kernels for the same float32 arithmetic on a CPU, put into a model that we loaded ourselves."""
 
 import math
+import os
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,11 @@ from probeworks.model.anatomy import LINEAR
 VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()
 FEW_ROWS, MANY_WEIGHTS = 16, 500_000
 MANY_OUTPUTS = 30_000  # an output head
+
+# torch and oneDNN each keep what they prepared for the last 1,024 shapes, which grows to 500 MB when every call has
+# a new number of tokens. A pass needs about ten. They read these at their first product.
+os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
 
 
 def onednn_product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -49,10 +55,13 @@ class _FrozenLinear(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        passed_on = _product(gradient, context.weight.T) if context.needs_input_grad[0] else None
+        is_recorded = torch.is_grad_enabled()  # for a second derivative, which oneDNN's product does not have
+        product = nn.functional.linear if is_recorded else _product
+        passed_on = product(gradient, context.weight.T) if context.needs_input_grad[0] else None
         if not context.saved_tensors:
             return passed_on, None, None
         inputs, hidden, down, up = context.saved_tensors
+        hidden = inputs @ down.T if is_recorded else hidden
         at_hidden = gradient @ up.T.contiguous().T
         if passed_on is not None:
             passed_on.addmm_(at_hidden, down)
@@ -62,7 +71,11 @@ class _FrozenLinear(torch.autograd.Function):
 def is_ordinary(module: Any, inputs: Tensor) -> bool:
     """A frozen float32 layer of a known kind, with its weights at hand."""
     in_memory = type(module) in LINEAR and inputs.is_cpu and module.weight.is_cpu
-    return in_memory and inputs.dtype == torch.float32 and not module.weight.requires_grad
+    return (
+        in_memory
+        and inputs.dtype == torch.float32
+        and not any(p.requires_grad for p in (module.weight, module.bias) if p is not None)
+    )
 
 
 def linear(module: Any, inputs: Tensor, *low_rank: Tensor) -> Tensor:
@@ -87,12 +100,15 @@ class _SigmoidGelu(torch.autograd.Function):
         gate = torch.addcmul(a, inputs, inputs, value=b).mul_(inputs).sigmoid_()
         if context.needs_input_grad[0]:  # the slope, σ + xσ(1 − σ)(a + 3bx²), costs little while σ is at hand
             inner = torch.addcmul(a, inputs, inputs, value=3 * b).mul_(inputs).mul_(gate)
-            context.save_for_backward(inner.lerp_(torch.ones_like(a), gate))
+            context.save_for_backward(inner.lerp_(torch.ones_like(a), gate), inputs)
         return gate.mul_(inputs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        return gradient * context.saved_tensors[0]
+        slope, inputs = context.saved_tensors
+        if torch.is_grad_enabled():  # for a second derivative, in which the stored slope would be a constant
+            return torch.ops.aten.gelu_backward(gradient, inputs, approximate="tanh")
+        return gradient * slope
 
 
 def _gelu(inputs: Tensor) -> Tensor:

@@ -2,18 +2,22 @@
 
 import inspect
 import os
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
-from probeworks.errors import StudyError
+from probeworks.config.schema import ModelSpec
+from probeworks.errors import StudyError, listing
 from probeworks.model.anatomy import find_anatomy, relative_error, tolerance
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.files import locate
 from probeworks.model.forward import checkpoint, forward
+from probeworks.model.identity import vocabulary_digest
 from probeworks.model.kernels import use_fast_kernels
 from probeworks.model.layout import lay_out
 from probeworks.model.pooling import pooled_slots
@@ -96,6 +100,45 @@ def unsupported(name: object, error: Exception) -> StudyError:
     return StudyError(f"{name} cannot be loaded as a causal language model: {str(error).splitlines()[0]}")
 
 
+def load_skeleton(spec: ModelSpec) -> Model:
+    """The model's shape and tokenizer, with no weights."""
+    folder, trust = locate(spec.name, spec.revision, weights=False), spec.trust_remote_code
+    try:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
+        with torch.device("meta"):
+            network = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+        return Model(network, load_tokenizer(folder, trust), [])
+    except (OSError, ValueError) as error:
+        raise unsupported(spec.name, error) from error
+
+
+def _fitting_tokenizer(given: Any, own: Any, network: Any) -> Any:
+    """The given one, if it can be the network's; without one, the network's own."""
+    if given is None:
+        return own
+    too_large = given.vocab_size > network.get_input_embeddings().weight.shape[0]
+    if too_large or (own is not None and vocabulary_digest(given) != vocabulary_digest(own)):
+        raise StudyError("The given tokenizer is not this model's, so its ids would stand for other words.")
+    return given
+
+
+def _from_memory(model: Any, tokenizer: Any, trust_remote_code: bool) -> Model:
+    if isinstance(model, Model):
+        return (
+            replace(model, tokenizer=_fitting_tokenizer(tokenizer, model.tokenizer, model.network))
+            if tokenizer
+            else model
+        )
+    configs = getattr(model, "peft_config", {}).values()
+    if any(config.is_prompt_learning for config in configs):
+        raise StudyError("An adapter that learns a prompt is not supported: its virtual tokens would be left out.")
+    network, own = model.get_base_model() if hasattr(model, "get_base_model") else model, None
+    if network.name_or_path:
+        with suppress(StudyError, OSError, ValueError) if tokenizer else nullcontext():  # a given one can do without
+            own = load_tokenizer(locate(network.name_or_path, fetched=True, weights=False), trust_remote_code)
+    return _examine(network, _fitting_tokenizer(tokenizer, own, network))
+
+
 def load_model(
     model: Any,
     tokenizer: Any = None,
@@ -112,13 +155,11 @@ def load_model(
     A model in memory keeps its device and precision, and is put in evaluation mode. Its tokenizer, unless
     given, is looked up under the name that the model was loaded from.
     """
-    if isinstance(model, Model):
-        return model
     if not isinstance(model, str | os.PathLike):
-        network = model.get_base_model() if hasattr(model, "get_base_model") else model
-        if tokenizer is None and network.name_or_path:
-            tokenizer = load_tokenizer(locate(network.name_or_path, fetched=True, weights=False), trust_remote_code)
-        return _examine(network, tokenizer)
+        options = {"revision": revision, "dtype": dtype, "device": device, "device_map": device_map, "adapter": adapter}
+        if given := [name for name, value in options.items() if value not in (None, "auto")]:
+            raise StudyError(f"{listing(given)} cannot be applied to a model that is already in memory. Give its name.")
+        return _from_memory(model, tokenizer, trust_remote_code)
     folder, place = locate(str(model), revision), choose_device(device)
     transformers.logging.disable_progress_bar()
     try:
@@ -128,9 +169,10 @@ def load_model(
             device_map=device_map or (None if place.type == "cpu" else place),
             trust_remote_code=trust_remote_code,
             use_safetensors=True,
+            use_kernels=False,  # the hub's are chosen for inference, and need not have a backward pass
             output_loading_info=True,
         )
-        tokenizer = tokenizer or load_tokenizer(folder, trust_remote_code)
+        tokenizer = _fitting_tokenizer(tokenizer, load_tokenizer(folder, trust_remote_code), network)
     except (OSError, ValueError) as error:
         raise unsupported(model, error) from error
     if report["missing_keys"]:
