@@ -38,4 +38,5 @@ def whole(model_folder, tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("whole")):
         tiny.reviews().to_csv("reviews.csv", index=False)
         claims = [{"claim": "Recall falls.", "metric": "frozen_recall", "minus": "task", "below": 0}]
-        return tiny.Finished(tiny.settings(model_folder, forecasts=claims, arms={"weight_sweep": [2]}), report=True)
+        changes = {"forecasts": claims, "arms": {"weight_sweep": [2]}, "report": {"quote_data": True}}
+        return tiny.Finished(tiny.settings(model_folder, **changes), report=True)

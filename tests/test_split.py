@@ -1,5 +1,6 @@
 """Groups, parts and folds."""
 
+import json
 import random
 import string
 from pathlib import Path
@@ -47,14 +48,13 @@ def test_near_copies_are_found_with_work_that_grows_as_the_rows_do(monkeypatch):
     monkeypatch.setattr(duplicates, "cpdist", lambda a, b, **how: compared.append(len(a)) or compare(a, b, **how))
     texts = unrelated(5000)
     texts += [text[:10] + "q" + text[11:40] + text[41:] for text in texts[:200]]
-    assert set(map(tuple, duplicates.near_pairs(texts).tolist())) == {(i, 5000 + i) for i in range(200)}
+    assert set(map(tuple, duplicates.near_pairs(texts, texts)[0].tolist())) == {(i, 5000 + i) for i in range(200)}
     assert compared[0] <= 48 * len(texts)
 
 
 def test_sentences_from_one_template_do_not_collapse_into_one_group():
     dataset = load(labelled([f"The number that we are thinking of today is {i}." for i in range(300)]))
     assert dataset.facts["groups"] == 300
-    assert "template" in dataset.facts["notes"][0]
 
 
 def test_the_split_is_stratified_and_neither_order_nor_a_few_new_rows_move_it():
@@ -98,3 +98,15 @@ def test_labels_that_allow_no_study_say_why(labels, message):
 def test_an_obvious_positive_needs_no_setting(pair):
     dataset = load(tiny.reviews().assign(label=pair * 80))
     assert dataset.facts["flagged"] == [dataset.rows[1].label]
+
+
+def test_a_row_whose_group_cell_is_empty_is_its_own_group():
+    groups = [f"g{i // 2}" if i < 60 else ("", " ", None)[i % 3] for i in range(100)]
+    assert load(labelled(unrelated(100), g=groups), group="g").facts["groups"] == 30 + 40
+
+
+def test_three_tags_with_no_outside_are_three_classes_of_which_one_is_flagged():
+    texts = unrelated(100)
+    tags = [json.dumps([("short", "middle", "long")[min(len(word) // 3, 2)] for word in t.split()]) for t in texts]
+    facts = load(pd.DataFrame({"text": [json.dumps(text.split()) for text in texts], "label": tags})).facts
+    assert (facts["classes"], len(facts["flagged"])) == (["long", "middle", "short"], 1)

@@ -1,17 +1,19 @@
 """A study's rows: read, checked, grouped and split."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from probeworks.config.schema import MAIN, Study
-from probeworks.data.grouping import crossings, find_links, name_groups
+from probeworks.config.unused import is_set, refuse_unused
+from probeworks.data.grouping import Grouping, group_rows
 from probeworks.data.labels import check_classes, flagged_classes, label_key
 from probeworks.data.reading import Reader
+from probeworks.data.relations import describe_links
 from probeworks.data.rows import OUTSIDE, Row
-from probeworks.data.split import CALIBRATION, PARTS, TEST, TRAIN, assign_parts, require_enough_groups
+from probeworks.data.split import CALIBRATION, PARTS, TEST, TRAIN, assign_parts, part_sizes, require_enough_groups
 from probeworks.errors import StudyError, listing
 from probeworks.storage import digest
 
@@ -39,8 +41,6 @@ def _class_counts(rows: Sequence[Row], study: Study) -> Counter[str]:
         odd = next(row for row in rows if (row.tags is None) != (rows[0].tags is None))
         raise StudyError(f"{odd.place}: some rows have one label and others a list. Use one kind throughout.")
     counts = Counter(name for row in rows for name in row.classes)
-    if study.data.unlabelled == "skip" and not any(tag[2] == OUTSIDE for row in rows for tag in row.tags or ()):
-        counts.pop(OUTSIDE, None)
     check_classes(counts, study.data.label)
     return counts
 
@@ -57,100 +57,143 @@ def _check_behaviour(study: Study, rows: Sequence[Row], classes: Sequence[str]) 
         )
 
 
-def _split(rows: list[Row], study: Study, flagged: Sequence[str]) -> None:
+def _unused(study: Study, sources: dict[str, list[Row]], reader: Reader) -> Iterator[tuple[str, str]]:
+    """Settings that the files turn out to have no use for."""
+    needs = {
+        "encoding": "no file is plain text",
+        "quotes": "no file is a CSV or its like",
+        "sheet": "no file is a workbook or a dataset on the hub",
+        "chat_arguments": "no row is a chat",
+        "unlabelled": "each text has one label",
+    }
+    used = {name: set(reader.settings[name]) for name in sources}
+    for name, rows in sources.items():
+        used[name] |= {"chat_arguments"} if any(row.messages for row in rows) else set()
+        used[name] |= {"unlabelled"} if rows[0].tags is not None else set()
+    for name, data in study.sources.items():
+        for key, why in needs.items():
+            # A transfer set inherits the study's settings, so one that uses it is enough.
+            sharing = [other for other, its in study.sources.items() if getattr(its, key) == getattr(data, key)]
+            if is_set(data, key) and name == sharing[0] and not any(key in used[other] for other in sharing):
+                yield f"{'data' if name == MAIN else f'transfer.{name}'}.{key}", why
+    main = sources[MAIN]
+    per_token = main[0].tags is not None or study.data.level == "token"
+    if per_token and is_set(study.probe, "pooling") and study.probe.pooling != ["none"]:
+        yield "probe.pooling", "labels for tokens are never pooled"
+    for part in (CALIBRATION, TEST):
+        if is_set(study.split, part) and not study.transfer and any(row.part == part for row in main):
+            yield f"split.{part}", "data.split gives that part"
+
+
+def _in_study_classes(name: str, rows: Sequence[Row], study: Study, classes: list[str], flagged: list[str]) -> None:
+    """A transfer set's own `positive` becomes the flagged class, and its other labels unflagged ones."""
+    positive = study.transfer[name].positive
+    if positive is not None and positive != study.data.positive:
+        held = {label for row in rows for label in row.classes}
+        if label_key(positive) not in map(label_key, held):
+            raise StudyError(f"transfer.{name}.positive is {positive!r}, but its labels are {listing(sorted(held))}.")
+        unflagged = [label for label in classes if label not in flagged]
+        names: dict[Any, Any] = {label: label if label in unflagged else unflagged[0] for label in held}
+        names |= {label: flagged[0] for label in held if label_key(label) == label_key(positive)}
+        for row in rows:
+            row.label = names.get(row.label)
+            row.tags = row.tags and [(start, end, names.get(tag)) for start, end, tag in row.tags]
+    if stray := next((row for row in rows if not row.classes <= set(classes)), None):
+        raise StudyError(
+            f"{stray.place}: {listing(stray.classes - set(classes))} is not one of the study's classes "
+            f"({listing(classes)}). Map it with transfer.{name}.label_map, or set transfer.{name}.positive."
+        )
+
+
+def _split(rows: Sequence[Row], study: Study, flagged: Sequence[str]) -> list[str]:
+    """Keep the parts that came with the rows, and cut the others from `train`. Returns those that were cut."""
     shares = {TEST: study.split.test, CALIBRATION: study.split.calibration}
-    if study.data.split is None:
-        assign_parts(rows, flagged, shares, study.seed)
-        return
-    # A part that the data's own split lacks is cut from its `train`.
     missing = {part: share for part, share in shares.items() if all(row.part != part for row in rows)}
-    assign_parts([row for row in rows if row.part == TRAIN], flagged, missing, study.seed)
+    assign_parts([row for row in rows if row.part in (TRAIN, "")], flagged, missing, study.seed)
+    return [part for part in PARTS if part in missing]
 
 
-def _split_transfer(rows: list[Row], main: list[Row], study: Study, flagged: Sequence[str], near: bool) -> None:
+def _split_transfer(rows: list[Row], main: list[Row], study: Study, flagged: Sequence[str]) -> None:
     """Rows related to the main data follow it into its parts; the main split never depends on them."""
-    links = find_links([*main, *rows], near=near)
-    near = near and not links.collapses()
-    names = name_groups([*main, *rows], links, near=near)
+    names = group_rows([*main, *rows], similar=study.split.near_duplicates).names([*main, *rows])
     parts = defaultdict(set)
     for row, name in zip(main, names, strict=False):
         parts[name].add(row.part)
     for row, name in zip(rows, names[len(main) :], strict=True):
         row.group = name
-        row.part = next((part for part in PARTS if part in parts[name]), "")
-        row.overlaps = row.part in (TRAIN, CALIBRATION)
-    shares = {TEST: study.split.test, CALIBRATION: study.split.calibration}
-    assign_parts([row for row in rows if not row.part], flagged, shares, study.seed)
+        row.part = next((part for part in PARTS if part in parts[name]), row.part)
+        row.overlaps = bool(parts[name] & {TRAIN, CALIBRATION})
+    _split([row for row in rows if not parts[row.group]], study, flagged)
+
+
+def _require_groups(study: Study, main: list[Row], facts: dict[str, Any], grouping: Grouping) -> None:
+    classes, flagged = facts["classes"], facts["flagged"]
+    sides = {f"the class {name!r}": [name] for name in classes}
+    if facts["tagged"]:
+        sides = {"a flagged tag": flagged, "an unflagged tag": sorted(set(classes) - set(flagged))}
+    for model in study.models:
+        own = [row for row in main if row.model == (model.label if model.transcripts else None)]
+        try:
+            require_enough_groups(own, sides)
+        except StudyError as error:
+            linked = "".join(f"\n  Linked: {line}" for line in describe_links(grouping.summary()))
+            raise StudyError(f"{error}{linked}") from error
+
+
+def _label_facts(main: Sequence[Row], study: Study) -> dict[str, Any]:
+    counts, tagged = _class_counts(main, study), main[0].tags is not None
+    classes = sorted(counts, key=str.casefold)
+    _check_behaviour(study, main, classes)
+    return {
+        "classes": classes,
+        "flagged": flagged_classes(counts, study.data.positive, tagged=tagged),
+        "class_rows": {name: counts[name] for name in classes},
+        "tagged": tagged,
+        "per_token": tagged or study.data.level == "token",
+    }
 
 
 def load_dataset(study: Study, downloads: Path) -> Dataset:
+    """Read every file of a study, group the related rows and split them. Raises on any problem found."""
     reader = Reader(downloads)
     main = _read_main(study, reader)
     others = {n: reader.sample(reader.read(n, d.path, d, None), d, study.seed) for n, d in study.transfer.items()}
     rows = [*main, *(row for other in others.values() for row in other)]
+    refuse_unused(_unused(study, {MAIN: main, **others}, reader))
     notes = reader.notes + reader.labeller.respell(rows)
-    counts, tagged = _class_counts(main, study), main[0].tags is not None
-    classes = sorted(counts, key=str.casefold)
-    flagged = flagged_classes(counts, study.data.positive, tagged=tagged)
-    if study.data.positive is None and len(classes) > 2 and not tagged:
-        notes.append(f"The rarest class, {flagged[0]!r}, is the flagged one; data.positive chooses another.")
-    _check_behaviour(study, main, classes)
-
-    links = find_links(main, near=study.split.near_duplicates)
-    collapses = links.collapses()
-    near = study.split.near_duplicates and not collapses
-    if collapses:
-        notes.append(
-            "Near-copies chain into one giant group, as sentences from a template do, so only given groups "
-            "and exact copies were kept together."
-        )
-    for row, group in zip(main, name_groups(main, links, near=near), strict=True):
-        row.group = group
-    _split(main, study, flagged)
-    sides = {f"the class {name!r}": [name] for name in classes}
-    if tagged:
-        sides = {"a flagged tag": flagged, "an unflagged tag": sorted(set(classes) - set(flagged))}
-    for model in study.models:
-        require_enough_groups([r for r in main if r.model == (model.label if model.transcripts else None)], sides)
+    facts = _label_facts(main, study)
+    classes, flagged = facts["classes"], facts["flagged"]
+    if study.data.positive is None and len(classes) > 2 and not (facts["tagged"] and OUTSIDE in classes):
+        notes.append(f"The flagged class, {flagged[0]!r}, was chosen as the rarest with enough rows.")
     for name, other in others.items():
-        stray = next((row for row in other if not row.classes <= set(classes)), None)
-        if stray:
-            raise StudyError(
-                f"{stray.place}: {listing(stray.classes - set(classes))} is not one of the study's classes "
-                f"({listing(classes)}). Map it with transfer.{name}.label_map."
-            )
-        _split_transfer(other, main, study, flagged, near)
+        _in_study_classes(name, other, study, classes, flagged)
+    if any(data.cuts for data in study.sources.values()):
+        from probeworks.model.examples import mark_windows  # only now, since tokenizers are slow to import
 
-    crossed = crossings(main, links)
-    return Dataset(
-        rows,
-        {
-            "classes": classes,
-            "flagged": flagged,
-            "class_rows": {name: counts[name] for name in classes},
-            "tagged": tagged,
-            "per_token": tagged or study.data.level == "token",
-            "rows": len(main),
-            "characters": sum(len(row.text) for row in rows),
-            "digest": digest([(row.text, row.label, row.tags, row.given_group) for row in rows]),
-            "groups": len({row.group for row in main}),
-            "given_groups": study.data.group is not None,
-            "given_split": study.data.split is not None,
-            "copies": len(links.copies),
-            "near_copies": len(links.near),
-            "near_copies_linked": near,
-            "crossings": crossed if near else crossed | {"near_copy": 0},
-            "parts": {
-                part: {
-                    "rows": sum(row.part == part for row in main),
-                    "groups": len({row.group for row in main if row.part == part}),
-                }
-                for part in PARTS
-            },
-            "transfer": {
-                name: {"rows": len(other), "overlapping": sum(row.overlaps for row in other)}
-                for name, other in others.items()
-            },
-            "notes": notes,
+        mark_windows(rows, study, facts)
+
+    grouping = group_rows(main, similar=study.split.near_duplicates)
+    for row, group in zip(main, grouping.names(main), strict=True):
+        row.group = group
+    cut_parts = _split(main, study, flagged)
+    _require_groups(study, main, facts, grouping)
+    for other in others.values():
+        _split_transfer(other, main, study, flagged)
+    facts |= {
+        "rows": len(main),
+        "characters": sum(len(row.text) for row in rows),
+        "digest": digest([(row.text, row.label, row.tags, row.given_group) for row in rows]),
+        "groups": len({row.group for row in main}),
+        "given_groups": study.data.group is not None,
+        "given_split": study.data.split is not None,
+        "cut_parts": cut_parts,
+        "links": grouping.summary(),
+        "crossings": grouping.crossings(main),
+        "parts": part_sizes(main),
+        "transfer": {
+            name: {"rows": len(other), "overlapping": sum(row.overlaps for row in other)}
+            for name, other in others.items()
         },
-    )
+        "notes": notes,
+    }
+    return Dataset(rows, facts)

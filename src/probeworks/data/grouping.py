@@ -1,70 +1,113 @@
 """Which rows are too closely related to stand on two sides of a split."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from probeworks.data.duplicates import near_pairs, normalise
+from probeworks.data.links import (
+    COMMON_ROWS,
+    Links,
+    certain_links,
+    most_holders,
+    near_copy_links,
+    shared_piece_links,
+    shared_sentence_links,
+    whole_text,
+)
 from probeworks.data.rows import Row
 from probeworks.storage import digest
 
-GIANT_SHARE = 0.1
-GIANT_ROWS = 20
-
-
-def _same(keys: Sequence[Hashable]) -> np.ndarray:
-    """Links each row to the first one with its key."""
-    first: dict[Hashable, int] = {}
-    pairs = [(first.setdefault(key, i), i) for i, key in enumerate(keys) if key is not None]
-    return np.array([pair for pair in pairs if pair[0] != pair[1]], int).reshape(-1, 2)
+CUT_CHAIN_SHARE = 0.02  # of the rows: a chain that has to be cut is cut into pieces no larger
+LEVELS_PER_DOUBLING = 3  # links about equally strong are dropped together, whatever their order in the file
 
 
 @dataclass(frozen=True)
-class Links:
-    """Pairs of row indices, by the reason that ties them."""
+class Grouping:
+    """Each row's group as a number, the links that were kept, and for each of their kinds how many were not."""
 
+    components: np.ndarray
+    links: list[Links]
+    dropped: list[int]
     texts: list[str]
-    given: np.ndarray
-    copies: np.ndarray
-    near: np.ndarray
 
-    def components(self, *, near: bool = True) -> np.ndarray:
-        pairs = np.concatenate([self.given, self.copies, self.near if near else self.near[:0]])
-        graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(self.texts),) * 2)
-        return connected_components(graph, directed=False)[1]
+    def names(self, rows: Sequence[Row]) -> list[str]:
+        """Each row's group, named after its least member so that new rows rarely rename it."""
+        names: dict[int, str] = {}
+        for row, text, component in zip(rows, self.texts, self.components, strict=True):
+            name = row.given_group or f"text-{digest(text)[:12]}"
+            names[component] = min(names.get(component, name), name)
+        return [names[component] for component in self.components]
 
-    def collapses(self) -> bool:
-        """Do near-copies chain into one giant group, as sentences from one template do?"""
-        linked, unlinked = (np.bincount(self.components(near=near)).max() for near in (True, False))
-        return bool(linked > max(GIANT_SHARE * len(self.texts), GIANT_ROWS, 2 * unlinked))
+    def summary(self) -> list[dict[str, Any]]:
+        """For each kind of link that occurs: the rows that it ties, and the links that were dropped."""
+        return [
+            {"kind": links.kind, "name": links.name, "rows": len(np.unique(links.pairs)), "dropped": dropped}
+            for links, dropped in zip(self.links, self.dropped, strict=True)
+            if len(links.pairs) or dropped
+        ]
 
+    def crossings(self, rows: Sequence[Row]) -> dict[str, int]:
+        """How many links join two parts, for the kinds of which one is too many.
 
-def find_links(rows: Sequence[Row], *, near: bool) -> Links:
-    texts = [row.text if row.ids else normalise(row.own_words) for row in rows]
-    distinct = {text: i for i, text in enumerate(texts) if not rows[i].ids} if near else {}
-    # Sorted, so that the links do not depend on the order of the file.
-    ordered = sorted(distinct)
-    close = np.array([distinct[text] for text in ordered], int)[near_pairs(ordered)]
-    groups = [row.given_group and row.given_group.casefold() for row in rows]
-    halves = [(row.source, row.number) for row in rows]  # the two texts of a pair share a row
-    return Links(texts, np.concatenate([_same(groups), _same(halves)]), _same(texts), close)
-
-
-def name_groups(rows: Sequence[Row], links: Links, *, near: bool) -> list[str]:
-    """Each row's group, named after its least member so that new rows rarely rename it."""
-    components = links.components(near=near)
-    names: dict[int, str] = {}
-    for row, text, component in zip(rows, links.texts, components, strict=True):
-        name = row.given_group or f"text-{digest(text)[:12]}"
-        names[component] = min(names.get(component, name), name)
-    return [names[component] for component in components]
+        Near-copies that had to be cut are a template's sentences, whose likeness proves nothing.
+        """
+        parts = np.array([row.part for row in rows])
+        counts = dict.fromkeys(("group", "copy", "same_input", "near_copy"), 0)
+        for links, dropped in zip(self.links, self.dropped, strict=True):
+            if links.kind in counts and not dropped:
+                counts[links.kind] = int((parts[links.pairs[:, 0]] != parts[links.pairs[:, 1]]).sum())
+        return counts
 
 
-def crossings(rows: Sequence[Row], links: Links) -> dict[str, int]:
-    """How many links of each kind join two parts."""
-    parts = np.array([row.part for row in rows])
-    kinds = {"group": links.given, "copy": links.copies, "near_copy": links.near}
-    return {kind: int((parts[pairs[:, 0]] != parts[pairs[:, 1]]).sum()) for kind, pairs in kinds.items()}
+def _joined(components: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Each row's component once these pairs of rows are joined too."""
+    graph = coo_array((np.ones(len(pairs)), tuple(components[pairs].T)), shape=(len(components),) * 2)
+    return connected_components(graph, directed=False)[1][components]
+
+
+def _sizes(components: np.ndarray) -> np.ndarray:
+    """Of each row's component."""
+    return np.bincount(components)[components]
+
+
+def _unchained(components: np.ndarray, links: Links) -> np.ndarray:
+    """Which links to keep. Where they chain too many rows together, that chain's weakest go until it falls apart."""
+    count, kept = len(components), np.ones(len(links.pairs), bool)
+    levels = np.floor(LEVELS_PER_DOUBLING * np.log2(np.asarray(links.strength, float)))
+    first, second = links.pairs.T
+    is_new = components[first] != components[second]
+    largest = max(most_holders(count), 2 * _sizes(components).max())
+    in_chain = _sizes(_joined(components, links.pairs)) > largest
+    while True:
+        joined = _joined(components, links.pairs[kept])
+        largest_member = np.zeros(count)
+        np.maximum.at(largest_member, joined, _sizes(components))
+        allowed = np.maximum(max(CUT_CHAIN_SHARE * count, COMMON_ROWS), 2 * largest_member[joined])
+        at_fault = kept & is_new & (in_chain & (_sizes(joined) > allowed))[first]
+        if not at_fault.any():
+            return kept
+        weakest = np.full(count, np.inf)
+        np.minimum.at(weakest, joined[first[at_fault]], levels[at_fault])
+        kept &= ~(at_fault & (levels == weakest[joined[first]]))
+
+
+def group_rows(rows: Sequence[Row], *, similar: bool = True) -> Grouping:
+    """Groups of related rows. Without `similar`, only given groups, copies and equal inputs relate them."""
+    texts = [whole_text(row) for row in rows]
+    found = certain_links(rows, texts)
+    if similar:
+        found += [*shared_piece_links(rows), near_copy_links(rows), shared_sentence_links(rows)]
+    components, kept_links, dropped = np.arange(len(rows)), [], []
+    for links in found:
+        kept = np.ones(len(links.pairs), bool) if links.strength is None else _unchained(components, links)
+        if links.kind == "sentence":  # copies and shared fields share their sentences too, which is no news
+            is_new = components[links.pairs[:, 0]] != components[links.pairs[:, 1]]
+            links, kept = replace(links, pairs=links.pairs[is_new]), kept[is_new]
+        components = _joined(components, links.pairs[kept])
+        kept_links.append(Links(links.kind, links.pairs[kept], name=links.name))
+        dropped.append(int((~kept).sum()))
+    return Grouping(components, kept_links, dropped, texts)

@@ -38,6 +38,12 @@ def assign_parts(rows: Sequence[Row], flagged: Collection[str], shares: Mapping[
         row.part = parts.get(row.group, TRAIN)
 
 
+def part_sizes(rows: Sequence[Row]) -> dict[str, dict[str, int]]:
+    """The rows and groups in each part."""
+    groups = {part: [row.group for row in rows if row.part == part] for part in PARTS}
+    return {part: {"rows": len(held), "groups": len(set(held))} for part, held in groups.items()}
+
+
 def require_enough_groups(rows: Sequence[Row], classes: Mapping[str, Collection[str]]) -> None:
     """`classes` maps a description to the labels that it stands for."""
     for name, labels in classes.items():

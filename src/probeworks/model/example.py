@@ -30,6 +30,7 @@ class Example:
     marks: dict[str, Ids] = field(default_factory=dict)
     spans: Ids = ()  # for each read token, the number of the labelled span that it lies in
     pieces: tuple[str, ...] = ()  # the text of each read token, where labels are per token
+    seen: tuple[int, int] = (0, 0)  # the characters of the row's text that come up to the last read token
 
     def sequences(self, *, continued: bool) -> list[Ids]:
         """What the model must see: with `continued`, the text and each answer but for its last token."""

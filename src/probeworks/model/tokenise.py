@@ -1,5 +1,6 @@
 """From rows to examples: token ids, the read mask, labels and the continuation."""
 
+import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,11 +11,12 @@ import numpy as np
 from probeworks.data.content import as_row, word_spans
 from probeworks.data.labels import label_key
 from probeworks.data.rows import OUTSIDE, Row, Span
-from probeworks.errors import StudyError
+from probeworks.errors import StudyError, listing
 from probeworks.model.chat import locate_turns, reply_opening
 from probeworks.model.example import Continuation, Example, Ids, shared_length
 
 ROWS_PER_CALL = 2048
+_ENCODING = threading.Lock()  # a tokenizer keeps each call's options on itself
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Tokeniser:
     chat_arguments: Mapping[str, Any] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)  # rows cut, dropped, or with nothing to read
 
-    def _first_token(self) -> int:
+    def first_token(self) -> int:
         """Position 0 is an outlier, so it gets a token that is never read."""
         marked = (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id, self.tokenizer.sep_token_id)
         known = [id_ for id_ in marked if id_ is not None]
@@ -54,14 +56,15 @@ class Tokeniser:
     def _encode(self, strings: list[str], *, markup: bool) -> Any:
         if self.tokenizer is None:
             raise StudyError("This model has no tokenizer. Pass one to load_model, or give token ids.")
-        return self.tokenizer(
-            strings,
-            add_special_tokens=False,
-            split_special_tokens=not markup,  # "<|endoftext|>" in a review is text
-            return_offsets_mapping=True,
-            return_attention_mask=False,
-            verbose=False,
-        )
+        with _ENCODING:
+            return self.tokenizer(
+                strings,
+                add_special_tokens=False,
+                split_special_tokens=not markup,  # "<|endoftext|>" in a review is text
+                return_offsets_mapping=True,
+                return_attention_mask=False,
+                verbose=False,
+            )
 
     def _chat_tokens(self, row: Row) -> _Tokens:
         rendered, starts = locate_turns(self.tokenizer, row, self.chat_arguments)
@@ -72,13 +75,13 @@ class Tokeniser:
             inside = within.touching([(rendered_start, rendered_start + end - start)])
             offsets[inside] = np.clip(within.offsets[inside] - rendered_start + start, start, end)
         if offsets[0].any():  # a template that starts with content
-            return _Tokens((self._first_token(), *within.ids), np.vstack([[0, 0], offsets]), rendered, 1)
+            return _Tokens((self.first_token(), *within.ids), np.vstack([[0, 0], offsets]), rendered, 1)
         return replace(within, offsets=offsets)
 
     def _tokens(self, rows: Sequence[Row]) -> Iterator[_Tokens]:
         plain = [row.text for row in rows if row.ids is None and row.messages is None]
         if plain:
-            encoded, first = self._encode(plain, markup=False), self._first_token()
+            encoded, first = self._encode(plain, markup=False), self.first_token()
             pending = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
         for row in rows:
             if row.ids is not None:
@@ -155,6 +158,8 @@ class Tokeniser:
             labels = tuple(classes[kept][positions].tolist())
         elif row.label is not None:
             labels = (self.classes.index(row.label),) * (len(positions) if self.per_token else 1)
+        so_far = tokens.offsets[kept][: positions[-1] + 1]
+        so_far = so_far[so_far[:, 0] < so_far[:, 1]]  # without markup
         return Example(
             tuple(np.array(tokens.ids)[kept].tolist()),
             tuple(positions.tolist()),
@@ -164,6 +169,7 @@ class Tokeniser:
             {n: tuple(np.flatnonzero(tokens.touching(s)[kept]).tolist()) for n, s in row.marks.items()},
             () if row.tags is None else tuple(spans[kept][positions].tolist()),
             _pieces(row.text, tokens.offsets[kept][positions]) if self.keep_pieces else (),
+            (int(so_far[0, 0]), int(so_far[-1, 1])),
         )
 
     def __call__(self, rows: Sequence[Row]) -> list[Example | None]:
@@ -182,8 +188,15 @@ def _pieces(text: str, offsets: np.ndarray) -> tuple[str, ...]:
 
 
 def rows_from(inputs: Any) -> list[Row]:
-    """The API's inputs: texts, lists of token ids, or chats."""
-    items = [inputs] if isinstance(inputs, str) else inputs.tolist() if hasattr(inputs, "tolist") else inputs
+    """The API's inputs: texts, lists of token ids or chats, in a list or a Series; or one text or one chat."""
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):  # going through it would give the columns' names
+        raise StudyError(
+            f"Expected texts, and got a {type(inputs).__name__} with {listing(inputs)}. Pass one of its columns, "
+            "or give a DataFrame to probeworks.score."
+        )
+    items = [inputs] if isinstance(inputs, str) else inputs.tolist() if hasattr(inputs, "tolist") else list(inputs)
+    if items and all(isinstance(item, dict) for item in items):
+        items = [items]
     rows = []
     for number, item in enumerate(items):
         try:

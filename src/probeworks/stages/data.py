@@ -1,6 +1,5 @@
 """Read and check the data, and split it."""
 
-from probeworks.audits.crossing import crossing_verdict
 from probeworks.config.schema import MAIN
 from probeworks.data.dataset import load_dataset
 from probeworks.progress import log
@@ -30,6 +29,3 @@ def run(context: Context) -> None:
     )
     main = [row for row in rows if row.source == MAIN]
     context.table("split", ({"row": r.number, "group": r.group, "part": r.part, "label": r.label or ""} for r in main))
-    # The data's own split can leak, and that must be said even when the audits are off.
-    crossed = crossing_verdict(facts["crossings"])
-    context.facts["leak"] = crossed and crossed.reason

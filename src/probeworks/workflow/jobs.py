@@ -27,6 +27,7 @@ READING_SETTINGS = {
     "template",
     "read",
     "holds",
+    "encoding",
     *_TOKENISING,
 }  # saved with a probe, to score new text
 
@@ -58,13 +59,22 @@ def portable(source: str) -> str:
     return PurePath(source).name if is_local else source
 
 
+def _local_files(model: ModelSpec) -> tuple[Path, ...]:
+    folders = [Path(name).expanduser() for name in (model.name, model.adapter) if name]
+    return tuple(file for folder in folders if folder.is_dir() for file in model_files(folder))
+
+
 def _data_job(study: Study) -> Job:
     sets = {"": study.data, **study.transfer}
     transcripts = {model.label: model.transcripts for model in study.models if model.transcripts}
     sources = [path for paths in (*(data.path for data in sets.values()), *transcripts.values()) for path in paths]
 
     def reading(data: Data) -> dict[str, Any]:
-        return {**data.model_dump(exclude=_TOKENISING), "path": list(map(portable, data.path))}
+        return {**data.model_dump(), "path": list(map(portable, data.path))}
+
+    # Where texts are cut, the models' tokenizers and limits decide which rows are the same.
+    cutting = study.models if any(data.cuts for data in sets.values()) else []
+    tokenizers = [file for model in cutting for file in _local_files(model) if file.suffix != ".safetensors"]
 
     settings = [
         [(name, reading(data)) for name, data in sets.items()],
@@ -73,8 +83,10 @@ def _data_job(study: Study) -> Job:
         study.split.model_dump(exclude={"folds"}),
         study.behaviour and study.behaviour.model_dump(),
         study.seed,
+        [(portable(model.name), model.revision) for model in cutting],
     ]
-    return Job("data", STUDY, settings, files=tuple(Path(s).expanduser() for s in sources if not _is_remote(s)))
+    files = [Path(source).expanduser() for source in sources if not _is_remote(source)]
+    return Job("data", STUDY, settings, files=(*files, *tokenizers))
 
 
 def arm_runs(study: Study) -> dict[str, dict[str, Any]]:
@@ -94,8 +106,7 @@ def _model_jobs(study: Study, model: ModelSpec) -> Iterator[Job]:
         return Job(stage, full, settings, tuple(need.id for need in needs), model=model, **more)
 
     data, probing, stages = Job("data", STUDY), study.probe, study.stages
-    sources = [Path(name).expanduser() for name in (model.name, model.adapter) if name]
-    local = tuple(file for folder in sources if folder.is_dir() for file in model_files(folder))
+    local = _local_files(model)
     names = [
         portable(model.name),
         model.revision,
@@ -105,7 +116,8 @@ def _model_jobs(study: Study, model: ModelSpec) -> Iterator[Job]:
     # No model is touched until the data have passed their checks.
     yield (fetch := job("fetch", names, after=(DATA,), files=local))
     loading = model.model_dump(include={"dtype", "device", "device_map", "trust_remote_code"})
-    settings: list[Any] = [loading, study.data.model_dump(include=_TOKENISING), probing.layers, probing.sites]
+    tokenising = [source.model_dump(include={*_TOKENISING, "unlabelled"}) for source in study.sources.values()]
+    settings: list[Any] = [loading, tokenising, probing.layers, probing.sites]
     yield (tokens := job("tokenise", settings, data, fetch, reads_behaviour=True))
     cached = [probing.pooling, probing.position_rows, study.cache.shards, "embeddings" in probing.baselines]
     shards = [job("cache", cached, data, tokens, name=str(k), variant={"shard": k}) for k in range(study.cache.shards)]
@@ -114,9 +126,9 @@ def _model_jobs(study: Study, model: ModelSpec) -> Iterator[Job]:
     settings = [tuning, probing.pooling, probing.position_rows]
     yield (readability := job("readability", settings, data, tokens, after=tuple(shard.id for shard in shards)))
     reading = study.data.model_dump(include=READING_SETTINGS)
-    yield (probe := job("probe", [study.seed, reading], data, tokens, readability))
-    basis = (data, tokens, probe)
     strict = [probing.strict_fpr, probing.strict_threshold_on]
+    yield (probe := job("probe", [study.seed, reading, strict], data, tokens, readability))
+    basis = (data, tokens, probe)
     by_model = {"logprob", "random_weights"}
     yield (scored := job("predict", [tuning, strict, sorted(set(probing.baselines) - by_model)], *basis))
     later: dict[str, Any] = {
@@ -124,9 +136,10 @@ def _model_jobs(study: Study, model: ModelSpec) -> Iterator[Job]:
         "reads_behaviour": True,
     }  # the probe's result is printed first
     yield job("controls", [tuning, strict, sorted(set(probing.baselines) & by_model)], *basis, after=(scored.id,))
+    # Never optional: without it, `readable` could pass on a leak.
+    yield job("leakage", [tuning, study.audits.coin_flips], *basis, after=(scored.id,))
     if "audits" in stages:
         audits = study.audits
-        yield job("leakage", [tuning, audits.coin_flips], *basis, after=(scored.id,))
         yield job("obfuscation", [audits.obfuscation.model_dump(), study.seed], *basis, **later)
         yield job("causal", [audits.causal.model_dump(), tuning], *basis, **later)
         yield job("stream", [audits.stream.model_dump(), study.seed], *basis, after=(scored.id,))
