@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit, stdtr, stdtrit
+from scipy.special import expit, logit, ndtri, stdtr, stdtrit
 
 TAIL = 0.025
 MOST_REPLICATES = 100
@@ -20,6 +20,19 @@ class Estimate(NamedTuple):
         return f"{self.value:.3f} [{self.low:.3f}, {self.high:.3f}]"
 
 
+def unseen_share(trials: int) -> float:
+    """The largest share of cases that so many trials could all have missed."""
+    return 1 - TAIL ** (1 / trials) if trials else 1.0
+
+
+def wilson_interval(share: float, cases: float) -> tuple[float, float]:
+    """Of a share among independent cases."""
+    weight = float(ndtri(TAIL)) ** 2 / cases
+    centre = (share + weight / 2) / (1 + weight)
+    half = (weight * share * (1 - share) + weight**2 / 4) ** 0.5 / (1 + weight)
+    return centre - half, centre + half
+
+
 @dataclass(frozen=True)
 class Resampled:
     """A statistic, or an array of them, on all the data and with each group left out in turn.
@@ -32,9 +45,12 @@ class Resampled:
     trials: int | None = None  # for a share: the groups that bear on it
     seed_variance: Any = 0.0
     seeds: int = 1
+    groups: float = np.inf  # those that its error is estimated from, where a rare class makes them few
+    cases: float = np.inf  # for a share: its interval is no narrower than that of so many independent cases
 
     def __sub__(self, other: "Resampled") -> "Resampled":
-        return Resampled(self.value - other.value, self.replicates - other.replicates)
+        groups = min(self.groups, other.groups, self.trials or np.inf, other.trials or np.inf)
+        return Resampled(self.value - other.value, self.replicates - other.replicates, groups=groups)
 
     def _spread(self) -> tuple[Any, Any]:
         """The standard error, and Welch's degrees of freedom for groups and seeds together."""
@@ -42,7 +58,8 @@ class Resampled:
         by_group = (count - 1) / count * ((self.replicates - self.value) ** 2).sum(axis=0)
         total = by_group + self.seed_variance
         with np.errstate(all="ignore"):
-            freedom = total**2 / (by_group**2 / (count - 1) + self.seed_variance**2 / max(self.seeds - 1, 1))
+            own_freedom = max(min(count, self.groups) - 1, 1)
+            freedom = total**2 / (by_group**2 / own_freedom + self.seed_variance**2 / max(self.seeds - 1, 1))
         # Without enough groups to leave one out, nothing is known about the error.
         error = np.where(np.isnan(total) | (count < 2), np.inf, np.sqrt(total))
         return error, np.where(freedom >= 1, freedom, 1.0)
@@ -66,10 +83,14 @@ class Resampled:
             return Estimate(value, value - half, value + half)
         if not 1e-12 < value < 1 - 1e-12:
             # Every replicate agrees, so bound it as that many Bernoulli trials that all came out alike.
-            bound = TAIL ** (1 / self.trials) if self.trials else 0.0
-            return Estimate(1.0, bound, 1.0) if value > 0.5 else Estimate(0.0, 0.0, 1 - bound)
+            unseen = unseen_share(self.trials)
+            return Estimate(1.0, 1 - unseen, 1.0) if value > 0.5 else Estimate(0.0, 0.0, unseen)
         half /= value * (1 - value)  # the delta method, to the logit scale
-        return Estimate(value, float(expit(logit(value) - half)), float(expit(logit(value) + half)))
+        # A few groups can agree by chance, and then the jackknife sees too little error.
+        low, high = wilson_interval(value, self.cases)
+        return Estimate(
+            value, min(float(expit(logit(value) - half)), low), max(float(expit(logit(value) + half)), high)
+        )
 
 
 class Jackknife:
@@ -87,7 +108,7 @@ class Jackknife:
         """`statistic` takes a mask of the rows to keep."""
         with np.errstate(invalid="ignore", divide="ignore"):
             replicates = np.array([statistic(self.bundles != left) for left in range(self.count)])
-            return Resampled(statistic(self.bundles >= 0), replicates, trials)
+            return Resampled(statistic(self.bundles >= 0), replicates, trials, groups=trials or np.inf)
 
     def ratio(self, top: np.ndarray, bottom: np.ndarray) -> Resampled:
         """The sum of `top` (rows first, any shape) over the sum of `bottom`."""
@@ -100,12 +121,18 @@ class Jackknife:
     def mean(self, values: np.ndarray) -> Resampled:
         return self.ratio(values, np.ones(len(values)))
 
+    def class_gap(self, values: np.ndarray, labels: np.ndarray) -> Resampled:
+        """The positives' mean less the negatives'."""
+        gap = self.ratio(values * labels, labels) - self.ratio(values * ~labels, ~labels)
+        return replace(gap, groups=min(self.groups_among(labels), self.groups_among(~labels)))
+
     def share(self, hits: np.ndarray, among: np.ndarray | None = None) -> Resampled:
         """Hits out of chances, as masks or as counts per row. Of no chances it is 0, and could be anything."""
         among = np.ones(len(hits), bool) if among is None else among
         if not among.any():
             return Resampled(0.0, np.full(self.count, np.nan), trials=0)
-        return replace(self.ratio(hits * (among > 0), among), trials=self.groups_among(among > 0))
+        groups = self.groups_among(among > 0)
+        return replace(self.ratio(hits * (among > 0), among), trials=groups, groups=groups, cases=float(among.sum()))
 
 
 def across_seeds(runs: Sequence[Resampled]) -> Resampled:
@@ -113,7 +140,7 @@ def across_seeds(runs: Sequence[Resampled]) -> Resampled:
     values = np.array([run.value for run in runs])
     variance = values.var(axis=0, ddof=1) / len(runs) if len(runs) > 1 else 0.0
     replicates = np.mean([run.replicates for run in runs], axis=0)
-    return Resampled(values.mean(axis=0), replicates, runs[0].trials, variance, len(runs))
+    return replace(runs[0], value=values.mean(axis=0), replicates=replicates, seed_variance=variance, seeds=len(runs))
 
 
 def mean_of(values: Sequence[float] | np.ndarray) -> Resampled:

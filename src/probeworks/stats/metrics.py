@@ -47,6 +47,22 @@ def _pairs(truth: np.ndarray, scores: np.ndarray, strata: np.ndarray | None) -> 
     return pairs
 
 
+def _independent_cases(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
+    """The number of coin flips whose share varies as much as an AUROC of these units does by chance.
+
+    A group's units count for less the more alike their scores are, which both classes together show.
+    """
+    if truth.all() or not truth.any():
+        return np.inf
+    cells = np.unique(2 * groups + truth, return_inverse=True)[1]
+    sizes = np.bincount(cells)
+    within = ((scores - (np.bincount(cells, scores) / sizes)[cells]) ** 2).sum() / max(len(cells) - len(sizes), 1)
+    total = sum(scores[side].var() * side.sum() for side in (truth, ~truth)) / max(len(cells) - 2, 1)
+    likeness = np.clip(1 - within / total, 0, 1) if total else 1.0
+    positives, negatives = (side.sum() / (1 + likeness * (sizes[cells[side]].mean() - 1)) for side in (truth, ~truth))
+    return float(3 * positives * negatives / (positives + negatives + 1))  # from the Mann-Whitney variance
+
+
 def auroc(truth: np.ndarray, scores: np.ndarray, jackknife: Jackknife, *, folds: np.ndarray | None = None) -> Resampled:
     """With `folds`, only rows of one fold are compared: different folds' probes have different scales."""
     pairs = _pairs(truth, scores, folds)
@@ -54,8 +70,10 @@ def auroc(truth: np.ndarray, scores: np.ndarray, jackknife: Jackknife, *, folds:
     # Leaving a bundle out removes its units' pairs, of which those inside it are counted twice.
     lost = np.column_stack([np.bincount(jackknife.bundles, own, jackknife.count) for own in (pairs - inside / 2).T])
     total = pairs[truth].sum(axis=0)
+    compared = pairs[:, 1] > 0
+    cases = _independent_cases(truth[compared], scores[compared], jackknife.codes[compared])
     with np.errstate(invalid="ignore"):
-        return Resampled(np.divide(*total), np.divide(*(total - lost).T), _trials(truth, jackknife))
+        return Resampled(np.divide(*total), np.divide(*(total - lost).T), _trials(truth, jackknife), cases=cases)
 
 
 def plain_auroc(truth: np.ndarray, scores: np.ndarray, folds: np.ndarray | None = None) -> float:
@@ -75,8 +93,8 @@ def classification_metrics(
         "auroc": auroc(truth, scores, jackknife),
         "average_precision": jackknife.resample(_Ranking(truth, scores).average_precision, trials=trials),
         "accuracy": jackknife.share(flagged == truth),
-        "balanced_accuracy": Resampled((1 + gain.value) / 2, (1 + gain.replicates) / 2, trials),
-        "f1": replace(f1, trials=trials),
+        "balanced_accuracy": Resampled((1 + gain.value) / 2, (1 + gain.replicates) / 2, trials, groups=trials),
+        "f1": replace(f1, trials=trials, groups=trials),
         "precision": jackknife.share(truth, flagged),
         "recall": recall,
         "fpr": false_positives,
@@ -108,10 +126,10 @@ def balanced_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
     return float(levels[best : best + 2].mean())
 
 
-def strict_threshold(negatives: np.ndarray, rate: float) -> tuple[float, float]:
-    """A threshold, and the false-positive rate that this many negatives can support.
+def strict_threshold(negatives: np.ndarray, rate: float, operating: float = -np.inf) -> tuple[float, float]:
+    """A threshold no looser than the `operating` one, and the false-positive rate that this many negatives support.
 
     A new negative beats the k-th highest of n with probability k / (n + 1), so 1% needs 99 of them.
     """
     rank = max(1, math.floor(rate * (len(negatives) + 1)))
-    return float(np.sort(negatives)[-rank]), max(rate, 1 / (len(negatives) + 1))
+    return max(float(np.sort(negatives)[-rank]), operating), max(rate, 1 / (len(negatives) + 1))
