@@ -24,14 +24,19 @@ PRECISE_BYTES = 256 << 20  # past this, a final fit stays in float32
 warnings.filterwarnings("ignore", category=ConvergenceWarning)
 
 
+def standard_scale(mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """What to divide each feature by. A constant one still differs between batches by rounding, which must not be
+    scaled up into a signal."""
+    return np.where(spread > 1e-5 * np.abs(mean) + 1e-6 * np.sqrt(np.mean(mean**2)), spread, np.inf)
+
+
 def _standardise(values: Any, dtype: type) -> tuple[Any, Any, Any]:
     if issparse(values):
         return values.astype(dtype), 0.0, 1.0
     mean = require_finite(values.mean(axis=0, dtype=np.float64), "Features")
     centred = np.subtract(values, mean.astype(dtype), dtype=dtype)
     spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred)).astype(float)
-    # A constant feature still differs between batches by rounding, which must not be scaled up into a signal.
-    scale = np.where(spread > 1e-5 * np.abs(mean) + 1e-6 * np.sqrt(np.mean(mean**2)), spread, np.inf)
+    scale = standard_scale(mean, spread)
     centred /= scale.astype(dtype)
     return centred, mean, scale
 
@@ -126,9 +131,18 @@ def tune(features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Se
 
 
 def permuted_labels(truth: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Labels that mean nothing but are as alike within groups as the real ones: whole groups swap labels
-    where each has only one, and single units do otherwise."""
-    _, first, codes = np.unique(groups, return_index=True, return_inverse=True)
-    if (truth[first][codes] == truth).all():
-        return generator.permutation(truth[first])[codes]
-    return generator.permutation(truth)
+    """Labels that mean nothing but are as alike within groups as the real ones.
+
+    Each group takes another's run of labels, stretched to its own size and begun at a random place.
+    """
+    codes = np.unique(groups, return_inverse=True)[1]
+    order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
+    starts = np.cumsum(sizes) - sizes
+    codes = codes[order]
+    way_through = (np.arange(len(truth)) - starts[codes]) / sizes[codes]
+    while True:  # a small group can miss the one positive of a large one
+        donors, turns = generator.permutation(len(sizes))[codes], generator.random(len(sizes))[codes]
+        labels = np.empty_like(truth)
+        labels[order] = truth[order][starts[donors] + ((way_through + turns) % 1 * sizes[donors]).astype(int)]
+        if labels.any() == truth.any() and labels.all() == truth.all():
+            return labels
