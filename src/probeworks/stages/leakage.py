@@ -1,39 +1,37 @@
-"""Audit the split, from the texts and with labels that only a leak could predict."""
+"""Audit the split, from the texts and from the activations."""
 
-import numpy as np
-
-from probeworks.audits.leakage import coin_flip_aurocs, conflicting_copies, leakage_verdict, split_gap
-from probeworks.data.grouping import crossings, find_links
-from probeworks.data.split import TEST, TRAIN
+from probeworks.audits.leakage import Side, audit_leakage, conflicting_copies, same_family, split_gap
+from probeworks.data.grouping import group_rows
 from probeworks.stages.probed import Probed
-from probeworks.stats.intervals import estimate_rows, mean_of
+from probeworks.stats.intervals import estimate_rows
 from probeworks.workflow.context import Context
 
 
 def run(context: Context) -> None:
     inputs, study = Probed(context), context.study
-    main, near = inputs.corpus.part(), inputs.data["near_copies_linked"]
-    links = find_links(main.rows, near=near)
-    crossed = crossings(main.rows, links)
-    # Groups are found anew, so that the audit does not rest on the grouping that it audits.
-    families = dict(zip(map(id, main.rows), links.components(), strict=True))
-    per_vector = inputs.probe.pooling.startswith("score_")
+    main, strength, per_vector = inputs.corpus.part(), inputs.probe.c, inputs.probe.pooling.startswith("score_")
     sample = inputs.parts.sample(tokens=per_vector)
     # Not the sweep's folds: the site was chosen for doing well on those, which would hide part of the gap.
-    readings = split_gap(
-        inputs.features(sample), sample.truth, sample.groups, inputs.probe.c, study.split.folds, study.seed + 1
+    gap = split_gap(inputs.features(sample), sample.truth, sample.groups, strength, study.split.folds, study.seed + 1)
+
+    # All of `train`, since a sample would lose the neighbours.
+    train = inputs.parts.train
+    test = inputs.parts.test.whole_groups(study.probe.sweep_vectors, study.seed, tokens=main.per_token or per_vector)
+    # Every kind of link, whichever the split went by.
+    families = dict(zip(map(id, main.rows), group_rows(main.rows).components.tolist(), strict=True))
+    related = same_family(*([families[id(row)] for row in part.rows] for part in (train, test)))
+    crossings = inputs.data["crossings"]
+    audit = audit_leakage(
+        Side(inputs.features(train), train.truth, train.owners, train.row_groups[train.owners]),
+        Side(inputs.features(test), test.truth, test.owners, test.row_groups[test.owners]),
+        related,
+        crossings,
+        strength=strength,
+        flips=study.audits.coin_flips,
+        seed=study.seed,
     )
-    rows = main.part(TRAIN, TEST).whole_groups(
-        study.probe.sweep_vectors, study.seed, tokens=main.per_token or per_vector
-    )
-    groups, held_out = (
-        np.array(values)[rows.owners]
-        for values in zip(*((families[id(r)], r.part == TEST) for r in rows.rows), strict=True)
-    )
-    flips = coin_flip_aurocs(inputs.features(rows), groups, held_out, study.audits.coin_flips, study.seed)
-    readings |= {"coin_flips": mean_of(flips)} if len(flips) > 1 else {}
-    counts = {f"crossing_{kind}": count for kind, count in crossed.items()} | {
-        "conflicting_copies": conflicting_copies(main.rows)
-    }
-    context.table("leakage", [*estimate_rows(readings), *({"metric": name, "value": n} for name, n in counts.items())])
-    context.verdicts(leakage_verdict(crossed, flips))
+    counts = {f"crossing_{kind}": count for kind, count in crossings.items()}
+    counts["conflicting_copies"] = conflicting_copies(main.rows)
+    table = estimate_rows(gap | audit.readings)
+    context.table("leakage", [*table, *({"metric": name, "value": count} for name, count in counts.items())])
+    context.verdicts(audit.verdict)
