@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from probeworks.data.split import CALIBRATION, TEST, TRAIN, assign_folds
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features, Linear
 from probeworks.probing.fit import fit, tune
+
+Featuriser = Callable[[Corpus], Features]
 
 
 @dataclass(frozen=True)
@@ -19,19 +22,25 @@ class Parts:
     folds: int = 5
     most_vectors: int = 20_000
     seed: int = 0
+    traffic: Corpus | None = None  # sets the strict threshold, in place of `calibration`
 
     @staticmethod
-    def of(corpus: Corpus, *settings: int) -> "Parts":
+    def of(corpus: Corpus, *settings: Any) -> "Parts":
         return Parts(corpus.part(TRAIN), corpus.part(CALIBRATION), corpus.part(TEST), *settings)
 
     def sample(self, *, tokens: bool = False) -> Corpus:
         """The groups of `train` on which choices are made."""
         return self.train.whole_groups(self.most_vectors, self.seed, tokens=tokens or self.train.per_token)
 
+    def strict_negatives(self, score: Callable[[Corpus], np.ndarray]) -> np.ndarray:
+        """The scores from which a strict threshold is set."""
+        rows = self.calibration if self.traffic is None else self.traffic
+        return score(rows)[~rows.truth]
+
     def folds_of(self, corpus: Corpus) -> np.ndarray:
         return assign_folds(corpus.groups, corpus.truth, self.folds, self.seed)
 
-    def fit_tuned(self, load: Callable[[Corpus], Features], strengths: Sequence[float]) -> Linear:
+    def fit_tuned(self, load: Featuriser, strengths: Sequence[float]) -> Linear:
         sample = self.sample()
         features = load(sample)
         strength = tune(features, sample.truth, self.folds_of(sample), strengths)
