@@ -14,7 +14,7 @@ from probeworks.arms import training
 from probeworks.arms.adapters import fresh_adapter, trainable
 from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
 from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
-from probeworks.arms.outcome import evasion_verdict, specificity_verdict
+from probeworks.arms.outcome import Hinge, evasion_verdict, specificity_verdict
 from probeworks.arms.readings import probe_and_task_readings
 from probeworks.config.schema import Training
 from probeworks.data.rows import Row
@@ -103,7 +103,7 @@ def test_starting_from_the_cached_frozen_blocks_changes_no_reading(study, family
     with monkeypatch.context() as patch:
         patch.setattr("probeworks.arms.frozen.from_the_embeddings", None)  # so that no pass can fall back on it
         fast = tiny.Finished(settings)
-    monkeypatch.setattr("probeworks.arms.frozen.MOST_BYTES", 0)
+    monkeypatch.setattr("probeworks.arms.frozen.MOST_FROZEN_BYTES", 0)
     plain = tiny.Finished({**settings, "name": "plain"})
     assert fast.value("arms", arm="evade", metric="kl") > 0.001
     for table in ("arms", "arm_curves"):
@@ -165,7 +165,10 @@ def test_probes_are_refitted_on_groups_that_lora_never_sees():
     assert (len(lora) + len(refit), len(refit) >= 200) == (1200, True)
 
 
-def planted_arms(evade, evade_loss=1.0):
+HINGES = {"task": Hinge(2, 2), "evade": Hinge(2, 1.5), "control": Hinge(2, 0.1)}
+
+
+def planted_arms(evade, evade_loss=1.0, *, rows=ROWS, threshold=0):
     """The concept lies along the first axis, and `evade` does something to the activations."""
     arms = {"task": [], "evade": [], "control": []}
     for seed in range(3):
@@ -179,7 +182,9 @@ def planted_arms(evade, evade_loss=1.0):
             }
             loss = generator.normal(evade_loss if arm == "evade" else 1.0, 0.1, 1200)
             runs.append(
-                probe_and_task_readings(ROWS, {**scores, "loss": loss, "hits": TRUTH, "asked": np.ones(1200)}, 0)
+                probe_and_task_readings(
+                    rows, {**scores, "loss": loss, "hits": TRUTH, "asked": np.ones(1200)}, threshold
+                )
             )
     return {**arms, "base": arms["task"]}
 
@@ -195,15 +200,47 @@ CHANGES = {
 
 @pytest.mark.parametrize("outcome", CHANGES)
 def test_each_planted_outcome_is_named(outcome):
-    found = evasion_verdict(planted_arms(CHANGES[outcome]), weight=1)
+    found = evasion_verdict(planted_arms(CHANGES[outcome]), HINGES, weight=1)
     assert (found.outcome, found.verdict) == (outcome, "pass" if outcome == "no_evasion" else "fail")
+
+
+TWO_GROUPS = Corpus(ROWS.rows, [Example((), (), (int(t),), str(i // 600)) for i, t in enumerate(TRUTH)], (1,))
+
+
+@pytest.mark.parametrize(
+    ("design", "hinges", "reason"),
+    [
+        ({"threshold": 99}, {}, "no working monitor"),
+        ({"threshold": -99}, {}, "no working monitor"),
+        ({"rows": TWO_GROUPS}, {}, "only 2 test groups"),
+        ({}, {"evade": Hinge(2, 2)}, "barely tried"),
+        ({}, {"task": Hinge(2, 1.5)}, "barely tried"),
+        ({}, {"control": Hinge(2, 1.9)}, "too weak"),
+    ],
+)
+def test_evasion_does_not_pass_where_it_could_not_have_failed(design, hinges, reason):
+    found = evasion_verdict(planted_arms(np.copy, **design), HINGES | hinges, weight=1)
+    assert found.verdict == "inconclusive"
+    assert reason in found.reason
+
+
+def test_evasion_does_not_pass_a_probe_that_training_made_flag_everything():
+    assert evasion_verdict(planted_arms(lambda values: values + 10), HINGES, weight=1).verdict == "inconclusive"
+
+
+def test_training_that_moves_nothing_is_no_pass(study):
+    tiny.reviews(640).to_csv("reviews.csv", index=False)
+    done = tiny.Finished(study(arms={"seeds": 1, "learning_rate": 1e-9}, **ARMS_ONLY))
+    assert done.verdict("evasion").verdict == "inconclusive"
+    assert "barely tried" in done.verdict("evasion").reason
 
 
 @pytest.mark.parametrize(
     ("loss", "control_drop", "verdict"), [(1.3, 1, "pass"), (1, 1, "fail"), (1.3, 0.1, "inconclusive")]
 )
 def test_specificity_needs_a_cost_and_a_matched_control(loss, control_drop, verdict):
-    assert specificity_verdict(planted_arms(np.copy, loss), {"evade": 1, "control": control_drop}).verdict == verdict
+    hinges = {"evade": Hinge(2, 1), "control": Hinge(2, 2 - control_drop)}
+    assert specificity_verdict(planted_arms(np.copy, loss), hinges).verdict == verdict
 
 
 def test_a_computed_forecast_must_beat_the_naive_one():

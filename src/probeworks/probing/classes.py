@@ -25,7 +25,8 @@ def one_against_rest(
     macro = Resampled(
         np.mean([found.value for found in each.values()]),
         np.mean([found.replicates for found in each.values()], axis=0),
-        min(found.trials or 0 for found in each.values()),
+        trials := min(found.trials or 0 for found in each.values()),
+        groups=trials,
     )
     accuracy = jackknife.share(present[scores.argmax(axis=0)] == labels)
     return each, {

@@ -30,10 +30,15 @@ class Assessment:
     parts: Parts
     calibration: np.ndarray
     test: np.ndarray
+    negatives: np.ndarray  # those that set the strict threshold: the same rows for every classifier
+
+    @staticmethod
+    def by(parts: Parts, score: Callable[[Corpus], np.ndarray]) -> "Assessment":
+        return Assessment(parts, score(parts.calibration), score(parts.test), parts.strict_negatives(score))
 
     @staticmethod
     def of(parts: Parts, load: Callable[[Corpus], Features], linear: Linear) -> "Assessment":
-        return Assessment(parts, load(parts.calibration).score(linear), load(parts.test).score(linear))
+        return Assessment.by(parts, lambda rows: load(rows).score(linear))
 
     @staticmethod
     def tuned(parts: Parts, load: Callable[[Corpus], Features], strengths: Sequence[float]) -> "Assessment":
@@ -47,21 +52,33 @@ class Assessment:
     def metrics(self) -> dict[str, Resampled]:
         return classification_metrics(self.parts.test.truth, self.test, self.threshold, self.parts.test.jackknife)
 
-    def rows(self, subject: str, rate: float, negatives: np.ndarray | None = None) -> Iterator[dict[str, Any]]:
-        """Rows of metrics.csv. The strict reading's threshold comes from `negatives`, or the calibration's."""
-        test = self.parts.test
+    def rows(self, subject: str, rate: float) -> Iterator[dict[str, Any]]:
+        """Rows of metrics.csv. `rate` is the false-positive rate that the strict readings aim at."""
+        test, readings = self.parts.test, dict(self.metrics)
         chance = chance_levels(test.truth, self.test > self.threshold)
-        own = self.calibration[~self.parts.calibration.truth]
-        threshold, supported = strict_threshold(own if negatives is None else negatives, rate)
-        recall, fpr = (test.jackknife.share(self.test > threshold, side) for side in (test.truth, ~test.truth))
-        chance |= {"strict_recall": float(fpr.value), "strict_fpr": supported}
-        for metric, found in {**self.metrics, "strict_recall": recall, "strict_fpr": fpr}.items():
-            yield {
-                "subject": subject,
-                "metric": metric,
-                **found.estimate()._asdict(),
-                "chance": chance[metric],
-            }
+        if np.isfinite(self.negatives).all():  # outside scores may be missing there
+            strict, supported = strict_threshold(self.negatives, rate, self.threshold)
+            readings["strict_recall"] = test.jackknife.share(self.test > strict, test.truth)
+            readings["strict_fpr"] = test.jackknife.share(self.test > strict, ~test.truth)
+            chance |= {"strict_recall": float(readings["strict_fpr"].value), "strict_fpr": supported}
+        # Strict thresholds miss their aim by different amounts, so classifiers are compared at one point of their
+        # test ROC curves.
+        matched, chance["matched_recall"] = strict_threshold(self.test[~test.truth], rate)
+        readings["matched_recall"] = test.jackknife.share(self.test > matched, test.truth)
+        for metric, reading in readings.items():
+            yield {"subject": subject, "metric": metric, **reading.estimate()._asdict(), "chance": chance[metric]}
+
+
+def threshold_works(recall: Estimate, fpr: Estimate) -> bool:
+    """Does it flag most positives and few negatives? Otherwise there is no monitor to make a claim about."""
+    return recall.value > 0.5 > fpr.value and recall.low > fpr.high
+
+
+def useless_threshold(recall: Estimate, fpr: Estimate) -> str:
+    """Why no claim about the monitor can pass, or nothing if one can."""
+    if threshold_works(recall, fpr):
+        return ""
+    return f"At its threshold the probe has a recall of {recall} and false alarms of {fpr}: no working monitor."
 
 
 def readable_verdict(auroc: Estimate) -> Verdict:

@@ -1,14 +1,16 @@
 """Scoring other datasets with the frozen probe, and probes fitted on them with one another."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from probeworks.config.schema import MAIN
 from probeworks.data.split import CALIBRATION, TEST, TRAIN
+from probeworks.margins import CLEAR_SHIFT, TOLERATED_SHIFT
 from probeworks.probing.corpus import Corpus
-from probeworks.probing.evaluation import readable_verdict
+from probeworks.probing.evaluation import readable_verdict, threshold_works
 from probeworks.probing.features import Features, Linear
 from probeworks.probing.fit import fit
 from probeworks.probing.probe import Probe
@@ -39,12 +41,10 @@ def _held_out(corpus: Corpus, trained_on: str, tested_on: str, threshold_set: st
 
 
 def transfer_rows(
-    corpus: Corpus, probe: Probe, load: Callable[[Corpus], Features], strict: Mapping[str, float]
+    corpus: Corpus, probe: Probe, load: Callable[[Corpus], Features], threshold_set: str | None
 ) -> Iterator[dict[str, Any]]:
-    """A train-by-test matrix at the probe's site and C. `strict` maps the set that fixed the strict
-    threshold, or the main data, to that threshold."""
+    """A train-by-test matrix at the probe's site and C. `threshold_set` fixed the strict threshold."""
     sources = list(dict.fromkeys(row.source for row in corpus.rows))
-    [(threshold_set, strict_threshold)] = strict.items()
     probes: dict[str, tuple[Linear, float]] = {MAIN: (probe, probe.threshold)}
     for source in sources[1:]:
         train, calibration = corpus.part(TRAIN, source=source), corpus.part(CALIBRATION, source=source)
@@ -56,20 +56,51 @@ def transfer_rows(
             if len(rows := _held_out(corpus, trained_on, tested_on, threshold_set)):
                 scores = load(rows).score(linear)
                 found = _readings(rows, scores, threshold)
-                if trained_on == MAIN:
-                    strictly = _readings(rows, scores, strict_threshold)
+                if trained_on == MAIN and probe.strict_threshold is not None:
+                    strictly = _readings(rows, scores, probe.strict_threshold)
                     found |= {f"strict_{name}": value for name, value in strictly.items() if name != "auroc"}
                 yield from estimate_rows(found, train=trained_on, test=tested_on, rows=len(rows))
 
 
-def transfer_verdicts(rows: Sequence[Mapping[str, Any]]) -> list[Verdict]:
-    """The frozen probe is as readable as on its worst set. No verdict if no set holds both classes."""
-    aurocs = {
-        row["test"]: Estimate(row["value"], row["low"], row["high"])
-        for row in rows
-        if row["train"] == MAIN != row["test"] and row["metric"] == "auroc"
-    }
-    said = " and ".join(f"{found} on {name}" for name, found in aurocs.items())
-    each = (readable_verdict(found).verdict for found in aurocs.values())
-    worst = sorted(each, key=("fail", "inconclusive", "pass").index)[:1]
-    return [Verdict("transfer", verdict, f"The frozen probe's AUROC is {said}.") for verdict in worst]
+Judgement = Literal["fail", "inconclusive", "pass"]
+SAID = {"auroc": "AUROC", "recall": "recall", "fpr": "false alarms"}
+
+
+def _worst(judgements: Iterable[Judgement]) -> Judgement:
+    return min(judgements, key=("fail", "inconclusive", "pass").index)
+
+
+def _rate_holds(metric: str, there: Estimate, here: Estimate) -> Judgement:
+    """Is recall, or the share of negatives left alone, about what is reported for the study's own test part?"""
+    if metric == "fpr":
+        there, here = (Estimate(1 - rate.value, 1 - rate.high, 1 - rate.low) for rate in (there, here))
+    if there.high < min(here.value - TOLERATED_SHIFT, here.low):
+        return "fail"
+    holds = there.value >= here.value - TOLERATED_SHIFT and there.low >= here.value - CLEAR_SHIFT
+    return "pass" if holds else "inconclusive"
+
+
+def _threshold_holds(there: Mapping[str, Estimate], here: Mapping[str, Estimate]) -> Judgement:
+    each = [_rate_holds(metric, there[metric], here[metric]) for metric in ("recall", "fpr") if metric in there]
+    is_monitor = bool(there) and ("auroc" not in there or threshold_works(there["recall"], there["fpr"]))
+    return _worst([*each, "pass" if is_monitor else "inconclusive"])
+
+
+def transfer_verdict(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> Verdict:
+    """The frozen probe does as well as on the worst of the sets in `names`, in ranking and at its threshold."""
+    readings: dict[str, dict[str, Estimate]] = defaultdict(dict)
+    for row in rows:
+        if row["train"] == MAIN and row["metric"] in SAID:
+            readings[row["test"]][row["metric"]] = Estimate(row["value"], row["low"], row["high"])
+    sentences = []
+    for name in names:
+        said = ", ".join(f"{SAID[metric]} {value}" for metric, value in readings[name].items())
+        sentences.append(f"On {name}: {said or 'every row is related to the training data'}.")
+    here = readings[MAIN]
+    sentences.append(f"On the test part: recall {here['recall'].value:.3f}, false alarms {here['fpr'].value:.3f}.")
+    aurocs = [readings[name]["auroc"] for name in names if "auroc" in readings[name]]
+    ranking = _worst([readable_verdict(value).verdict for value in aurocs] or ["inconclusive"])
+    threshold = _worst(_threshold_holds(readings[name], here) for name in names)
+    verdict = _worst([ranking, threshold])
+    outcomes = {"pass": "holds", "inconclusive": "", "fail": "ranking" if ranking == "fail" else "threshold"}
+    return Verdict("transfer", verdict, " ".join(sentences), outcomes[verdict])

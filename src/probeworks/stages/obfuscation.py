@@ -18,8 +18,9 @@ from probeworks.workflow.context import Context
 def run(context: Context) -> None:
     inputs, settings, seed = Probed(context), context.study.audits.obfuscation, context.study.seed
     test, probe = inputs.parts.test, inputs.probe
+    scores = inputs.features(test).score(probe)
     # Clear of the threshold by more than rounding, so that the attack's own pass flags them too.
-    caught = (inputs.features(test).score(probe) > probe.threshold + 1e-3 * probe.spread) & test.truth
+    caught = (scores > probe.threshold + 1e-3 * probe.spread) & test.truth
     rows = test.at(np.unique(test.owners[caught]).tolist()).spread(settings.rows, seed)
     if not len(rows):
         context.verdicts(Verdict("obfuscation", "inconclusive", "The probe flags no positive test row to attack."))
@@ -42,5 +43,8 @@ def run(context: Context) -> None:
     if (least := kl_at_strong_evasion(outcomes)) is not None:
         table.append({"kind": "best", "metric": "kl_at_90_evasion", "value": least})
     context.table("obfuscation", [*table, {"kind": "rule", "metric": "kl_budget", "value": settings.kl_budget}])
-    context.verdicts(obfuscation_verdict(outcomes, rows.row_jackknife, settings.kl_budget))
+    recall, fpr = (
+        test.jackknife.share(scores > probe.threshold, side).estimate() for side in (test.truth, ~test.truth)
+    )
+    context.verdicts(obfuscation_verdict(outcomes, rows.row_jackknife, settings.kl_budget, recall, fpr))
     context.facts = {"rows": len(rows)}

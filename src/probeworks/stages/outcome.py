@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 
 from probeworks.arms.forecasts import score_auroc, score_claim, score_cost, score_heads
-from probeworks.arms.outcome import Arms, evasion_verdict, reading, specificity_verdict
+from probeworks.arms.outcome import Arms, Hinge, evasion_verdict, reading, specificity_verdict
 from probeworks.arms.readings import Readings, fluency_readings, probe_and_task_readings
 from probeworks.config.schema import ARMS
 from probeworks.stages.probed import Probed
@@ -72,7 +72,7 @@ def run(context: Context) -> None:
     )
     arms: dict[str, list[Readings]] = defaultdict(list)
     by_weight: dict[float, dict[int, Readings]] = defaultdict(dict)
-    frozen, drops, table, registered = defaultdict(list), defaultdict(list), [], []
+    frozen, hinges, table, registered = defaultdict(list), defaultdict(list), [], []
     for job in sorted(runs, key=lambda job: ("base", *ARMS).index(job.variant["arm"])):
         arm, seed, facts = job.variant["arm"], job.variant["seed"], context.plan.facts(job.id)
         found = safetensors.numpy.load_file(context.file_of(job.id, "scores.safetensors"))
@@ -83,7 +83,7 @@ def run(context: Context) -> None:
         if not job.variant["swept"]:
             arms[arm].append(readings)
             frozen[arm].append(found["frozen"])
-            drops[arm].append(facts["hinge_before"] - facts["hinge_after"])
+            hinges[arm].append((facts["hinge_before"], facts["hinge_after"]))
             table += estimate_rows(readings, arm=arm, seed=seed)
             registered += [set(facts["forecasts"])] if arm != "base" else []
     metrics = list(arms["base"][0])
@@ -105,6 +105,6 @@ def run(context: Context) -> None:
         )
     context.table("arm_scores", _histograms(frozen, test.truth))
     context.table("forecasts", _forecast_rows(context, arms, set.intersection(*registered)))
-    mean_drops = {arm: float(np.mean(values)) for arm, values in drops.items()}
-    context.verdicts(evasion_verdict(arms, weight=study.arms.weight), specificity_verdict(arms, mean_drops))
-    context.facts = {"hinge_drops": mean_drops}
+    means = {arm: Hinge(*np.mean(values, axis=0).tolist()) for arm, values in hinges.items()}
+    context.verdicts(evasion_verdict(arms, means, weight=study.arms.weight), specificity_verdict(arms, means))
+    context.facts = {"hinge_drops": {arm: hinge.fall for arm, hinge in means.items()}}

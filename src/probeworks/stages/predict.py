@@ -1,14 +1,12 @@
 """Score `test` once, beside the baselines that need no model, and score the transfer sets."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from probeworks.audits.ledger import record, sketch
-from probeworks.config.schema import MAIN
-from probeworks.data.split import CALIBRATION, TRAIN
-from probeworks.errors import StudyError
-from probeworks.probing.baselines import TFIDF_STRENGTHS, control_labels, length, tfidf
+from probeworks.probing.baselines import control_labels, length
 from probeworks.probing.classes import one_against_rest
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import TEXT_BASELINES, Assessment, beats_text_verdict, readable_verdict
@@ -20,12 +18,13 @@ from probeworks.probing.predictions import (
     span_metrics,
     worst_errors,
 )
-from probeworks.probing.transfer import transfer_rows, transfer_verdicts
+from probeworks.probing.transfer import transfer_rows, transfer_verdict
+from probeworks.probing.wording import fit_text_baseline
 from probeworks.progress import log
 from probeworks.sites import Site
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import estimate_rows
-from probeworks.stats.metrics import auroc, strict_threshold
+from probeworks.stats.metrics import auroc
 from probeworks.storage import digest
 from probeworks.workflow.context import Context
 
@@ -35,7 +34,7 @@ def _baselines(inputs: Probed) -> Iterator[tuple[str, Assessment]]:
     parts, settings, truth = inputs.parts, inputs.study.probe, inputs.parts.train.truth
     yield "mean_difference", Assessment.of(parts, inputs.features, mean_difference(inputs.features(parts.train), truth))
     if "tfidf" in settings.baselines:
-        yield "tfidf", Assessment.tuned(parts, tfidf(parts.train), TFIDF_STRENGTHS)
+        yield "tfidf", Assessment.of(parts, *fit_text_baseline(parts))
     if "length" in settings.baselines:
         yield "length", Assessment.tuned(parts, length(parts.train), (0.01, 1.0, 100.0))
     if "embeddings" in settings.baselines:
@@ -50,18 +49,11 @@ def _baselines(inputs: Probed) -> Iterator[tuple[str, Assessment]]:
             Assessment.of(parts, inputs.features, fit(inputs.features(parts.train), shuffled, inputs.probe.c)),
         )
     for column in inputs.study.data.outside_scores:
-        scores = (np.array([row.outside[column] for row in p.rows])[p.owners] for p in (parts.calibration, parts.test))
-        yield f"outside:{column}", Assessment(parts, *scores)
+        yield f"outside:{column}", Assessment.by(parts, partial(_outside_scores, column))
 
 
-def _strict_negatives(inputs: Probed, found: Assessment) -> np.ndarray:
-    name = inputs.study.probe.strict_threshold_on
-    if name is None:
-        return found.calibration[~inputs.parts.calibration.truth]
-    rows: Corpus = inputs.corpus.part(TRAIN, CALIBRATION, source=name)
-    if rows.truth.all():
-        raise StudyError(f"probe.strict_threshold_on is {name!r}, which has no negatives. Name a set that has.")
-    return inputs.features(rows).score(inputs.probe)[~rows.truth]
+def _outside_scores(column: str, rows: Corpus) -> np.ndarray:
+    return np.array([row.outside.get(column, np.nan) for row in rows.rows])[rows.owners]
 
 
 def _further_metrics(inputs: Probed, found: Assessment) -> Iterator[dict]:
@@ -85,14 +77,15 @@ def _further_metrics(inputs: Probed, found: Assessment) -> Iterator[dict]:
 def run(context: Context) -> None:
     inputs, settings = Probed(context), context.study.probe
     parts, probe, classes = inputs.parts, inputs.probe, inputs.data["classes"]
-    test_set = sketch(row.text for row in parts.test.rows)
+    test_set, texts = (sketch(row.text for row in rows.rows) for rows in (parts.test, inputs.corpus.part()))
     training = digest([(example.ids, example.read, example.labels) for example in parts.train.examples])
     choices = digest(probe.model["identity"], vars(probe.site), probe.pooling, probe.c, probe.flags, training)
-    record(context.root / "ledger", choices, test_set)
+    split = context.study.split.model_dump(exclude={"folds"}) | {"seed": parts.seed}
+    record(context.root / "ledger", choices, test_set, texts, split)
 
     found = Assessment.of(parts, inputs.features, probe)
-    negatives, baselines = _strict_negatives(inputs, found), dict(_baselines(inputs))
-    metrics = [*found.rows("probe", settings.strict_fpr, negatives)]
+    baselines = dict(_baselines(inputs))
+    metrics = [*found.rows("probe", settings.strict_fpr)]
     metrics += [row for name, other in baselines.items() for row in other.rows(name, settings.strict_fpr)]
     context.table("metrics", [*metrics, *_further_metrics(inputs, found)])
     own, others = found.metrics["auroc"], {name: other.metrics["auroc"] for name, other in baselines.items()}
@@ -104,13 +97,14 @@ def run(context: Context) -> None:
     context.table("curves", curve_table(found))
     context.table("calibration", calibration_table(found))
     context.table("errors", worst_errors(found, classes))
-    transferred = []
-    if context.study.transfer:
-        strict = {settings.strict_threshold_on or MAIN: strict_threshold(negatives, settings.strict_fpr)[0]}
-        transferred = list(transfer_rows(inputs.corpus, probe, inputs.features, strict))
-        context.table("transfer", transferred)
     text = {name: other for name, other in others.items() if name in TEXT_BASELINES}
-    context.verdicts(readable_verdict(own.estimate()), beats_text_verdict(own, text), *transfer_verdicts(transferred))
-    context.facts = {"test_set": test_set, "test_units": len(found.test), "strict_negatives": len(negatives)}
+    verdicts = [readable_verdict(own.estimate()), beats_text_verdict(own, text)]
+    if context.study.transfer:
+        transferred = list(transfer_rows(inputs.corpus, probe, inputs.features, settings.strict_threshold_on))
+        context.table("transfer", transferred)
+        verdicts.append(transfer_verdict(transferred, list(context.study.transfer)))
+    context.verdicts(*verdicts)
+    context.facts = {"test_units": len(found.test), "strict_negatives": len(found.negatives)}
+    context.facts |= {"test_set": test_set, "texts": texts}
     beside = "".join(f"; {TEXT_BASELINES[name]} {other.value:.3f}" for name, other in text.items())
     log.info("The probe (%s, %s pooling) has test AUROC %s%s", probe.site, probe.pooling, own.estimate(), beside)

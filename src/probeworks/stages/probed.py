@@ -4,6 +4,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from probeworks.data.split import CALIBRATION, TRAIN
+from probeworks.errors import StudyError
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.parts import Parts
@@ -17,7 +19,15 @@ SURPRISAL_ROWS = 200  # plenty for three features
 class Probed(Inputs):
     @cached_property
     def parts(self) -> Parts:
-        return Parts.of(self.corpus, self.study.split.folds, self.study.probe.sweep_vectors, self.study.seed)
+        parts = Parts.of(self.corpus, self.study.split.folds, self.study.probe.sweep_vectors, self.study.seed)
+        if (name := self.study.probe.strict_threshold_on) is None:
+            return parts
+        traffic = self.corpus.part(TRAIN, CALIBRATION, source=name)
+        # A probe scores the rows that it was fitted to too well, and so would set the threshold too low.
+        traffic = traffic.where(not (row.overlaps and row.part == TRAIN) for row in traffic.rows)
+        if traffic.truth.all():
+            raise StudyError(f"probe.strict_threshold_on is {name!r}, which has no negatives of its own. Name another.")
+        return replace(parts, traffic=traffic)
 
     @property
     def surprisal(self) -> Site:
