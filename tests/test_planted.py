@@ -9,8 +9,7 @@ import pytest
 import tiny
 import torch
 
-from probeworks.audits.directions import Leace
-from probeworks.audits.leakage import coin_flip_aurocs, leakage_verdict
+from probeworks.audits.erasure import erasers, reliance_verdict
 from probeworks.audits.stream import stream_examples, stream_verdict
 from probeworks.cache.store import Store
 from probeworks.model.example import Example
@@ -19,6 +18,7 @@ from probeworks.probing.features import Features
 from probeworks.probing.fit import fit
 from probeworks.probing.probe import Probe
 from probeworks.sites import Site
+from probeworks.stats.intervals import Estimate
 from probeworks.stats.metrics import plain_auroc
 
 CONCEPT, ANSWER = 0, 1  # dimensions of the residual stream
@@ -43,14 +43,14 @@ def carry(network, block, sources):
     attention.o_proj.weight[ANSWER, 0] = 1
 
 
-def parity_study(study, network, **changes):
+def parity_study(study, network, report=False, **changes):
     generator = np.random.default_rng(0)
     with open("ids.jsonl", "w") as file:  # noqa: PTH123
         for row in range(240):
             ids = 2 * generator.integers(5, 120, 6) + row % 2
             print(json.dumps({"text": ids.tolist(), "label": ["bad", "good"][row % 2]}), file=file)
     planted = study(models=[tiny.save(network, "planted")], data={"path": "ids.jsonl", "group": None}, **AUDITS)
-    return tiny.Finished(tiny.merge(planted, changes))
+    return tiny.Finished(tiny.merge(planted, changes), report=report)
 
 
 @pytest.mark.parametrize(("read_later", "verdict"), [([CONCEPT], "pass"), (list(range(5, 20)), "fail")])
@@ -63,7 +63,27 @@ def test_causal_passes_only_a_direction_that_something_downstream_reads(study, r
     done = parity_study(study, network, probe={"pooling": "mean"})
     assert done.verdict("readable").verdict == "pass"
     assert done.table("behaviour", metric="auroc").low.item() > 0.5
-    assert done.verdict("causal").verdict == verdict
+    assert done.verdict("causal").verdict == done.verdict("reliance").verdict == verdict
+    assert done.value("erasure", erased="nothing", metric="probe_auroc") > 0.95
+
+
+def test_a_direction_that_steers_the_answer_and_is_not_relied_on_is_not_called_used(study):
+    """The reader upstream of the answer responds only past a level that no real text reaches."""
+    network = blank_network()
+    network.model.embed_tokens.weight[:, ANSWER] = 0
+    network.model.embed_tokens.weight[:, 2] = 3  # a constant, which gives the reader its level
+    network.lm_head.weight[[SUPERB, DREARY], ANSWER] = torch.tensor([1.0, -1.0])
+    carry(network, 0, [CONCEPT])
+    mlp = network.model.layers[1].mlp
+    mlp.gate_proj.weight[0, [CONCEPT, 2]] = torch.tensor([30.0, -30.0])
+    mlp.up_proj.weight[0, 2], mlp.down_proj.weight[3, 0] = 1, 1
+    network.model.embed_tokens.weight[:, 3] = 0
+    carry(network, 2, [3])
+    done = parity_study(study, network, report=True, probe={"pooling": "mean"})
+    assert (done.verdict("causal").verdict, done.verdict("reliance").verdict) == ("pass", "fail")
+    post = (done.root / "report" / "post.md").read_text()
+    assert "use it?" not in post
+    assert "no more than a random removal" in post
 
 
 @pytest.mark.parametrize(("output_reads", "verdict"), [(CONCEPT, "pass"), (7, "fail")])
@@ -100,12 +120,50 @@ def words(chooser, count):
     [
         pytest.param(lambda chooser, good: words(chooser, chooser.randint(6, 9) + 8 * good), id="length"),
         pytest.param(lambda chooser, good: f"{words(chooser, 9)} {['stale', 'bold'][good]}", id="keyword"),
+        pytest.param(lambda chooser, good: f"a{'!.'[good]} {words(chooser, 30)}{'.!'[good]}", id="last character"),
+        pytest.param(lambda chooser, good: f"{'.!'[good]} {words(chooser, 9)} {'!.'[good]} a", id="first character"),
     ],
 )
 def test_a_label_that_the_text_gives_away_is_readable_but_does_not_beat_the_text(study, make):
     done = labelled(study, make)
     assert done.verdict("readable").verdict == "pass"
     assert done.verdict("beats_text").verdict == "fail"
+
+
+def in_order(chooser, first, second):
+    """Far enough apart, and from the ends, for no pair of neighbours to show which comes first."""
+    return f"{words(chooser, chooser.randint(3, 9))} {first} {words(chooser, 6)} {second} {words(chooser, 8)}"
+
+
+def test_the_text_baseline_sees_the_order_of_distant_words(study):
+    done = labelled(study, lambda chooser, good: in_order(chooser, *[["bold", "stale"], ["stale", "bold"]][good]))
+    assert done.value("metrics", subject="tfidf", metric="auroc") > 0.97
+
+
+@pytest.mark.parametrize(("read", "least", "most"), [("assistant", 0.97, 1), ("user", 0, 0.7)])
+def test_the_text_baseline_sees_what_the_model_had_seen_and_no_more(study, read, least, most):
+    """The label shows only in a field that the chat template writes between the two turns."""
+    folder, chooser = tiny.save(tiny.network(), "thinking"), random.Random(0)
+    tokenizer = tiny.tokenizer()
+    tokenizer.chat_template = tiny.CHAT_TEMPLATE.replace("{{ m.content }}", "{{ m.note }}\n{{ m.content }}")
+    tokenizer.save_pretrained(folder)
+    rows = []
+    for row in range(300):
+        reply = {"role": "assistant", "content": words(chooser, 9), "note": ["stale", "bold"][row % 2]}
+        rows.append({"text": [{"role": "user", "content": words(chooser, 12)}, reply], "label": row % 2})
+    pd.DataFrame(rows).to_json("chats.jsonl", orient="records", lines=True)
+    data = {"path": "chats.jsonl", "read": read, "group": None, "positive": None}
+    done = tiny.Finished(study(models=[folder], data=data, stages=[], behaviour=None))
+    assert least < done.value("metrics", subject="tfidf", metric="auroc") <= most
+
+
+def test_a_tokens_text_baseline_sees_a_word_long_before_it(study):
+    chooser = random.Random(0)
+    texts = [f"the {['stale', 'bold'][row % 2]} {words(chooser, 40)} ; {words(chooser, 3)}" for row in range(120)]
+    pd.DataFrame({"text": texts, "label": np.arange(120) % 2}).to_csv("far.csv", index=False)
+    data = {"path": "far.csv", "level": "token", "read": {"regex": ";(.*)"}, "group": None, "positive": None}
+    done = tiny.Finished(study(data=data, stages=[], behaviour=None))
+    assert done.value("metrics", subject="tfidf", metric="auroc") > 0.97
 
 
 def test_a_probe_beats_the_text_where_the_model_knows_what_the_words_do_not_show(study):
@@ -132,19 +190,12 @@ def test_a_given_split_that_leaks_fails_and_takes_readable_with_it(study, stages
     data.to_csv("reviews.csv", index=False)
     clean = tiny.Finished(study(data={"split": "part"}, stages=stages))
     assert list(clean.table("split", part="test").row) == list(range(112, 160))
-    assert set(clean.table("verdicts", check="leakage").verdict) <= {"pass"}
+    assert clean.verdict("leakage").verdict == "pass"
     data.loc[150, "text"] = data.text[2].upper()
     data.to_csv("reviews.csv", index=False)
     leaky = tiny.Finished(study(data={"split": "part"}, stages=stages))
     assert leaky.verdict("leakage").verdict == "fail"
     assert leaky.verdict("readable").verdict == "inconclusive"
-
-
-def test_coin_flips_expose_a_leak_that_the_texts_do_not_show():
-    generator, groups = np.random.default_rng(0), np.repeat(np.arange(40), 6)
-    features = Features(generator.normal(size=(40, 30))[groups] + 0.3 * generator.normal(size=(240, 30)))
-    for held_out, verdict in ((groups >= 30, "pass"), (np.arange(240) % 4 == 0, "fail")):
-        assert leakage_verdict({}, coin_flip_aurocs(features, groups, held_out, 20, 0)).verdict == verdict
 
 
 def test_stream_fails_when_generation_computes_something_else():
@@ -156,24 +207,46 @@ def test_stream_fails_when_generation_computes_something_else():
     assert stream_verdict(model, probe, prompts, streamed).verdict == "fail"
 
 
+def test_stream_does_not_pass_scores_that_would_agree_whatever_was_computed():
+    model = load_model(tiny.network())
+    probe, prompts = Probe(np.zeros(32), 0.0, Site(2), "none"), [Example((3, 4, 5), (1, 2), pieces=("a", "b"))]
+    streamed = list(stream_examples(model, probe, prompts, 5))
+    assert stream_verdict(model, probe, prompts, streamed).verdict == "inconclusive"
+
+
+def erased(values, eraser):
+    return Features(values - np.outer((values - eraser.centre) @ eraser.read, eraser.write))
+
+
 def test_erasure_leaves_nothing_for_a_linear_probe_and_erasing_another_label_does():
     generator, truth = np.random.default_rng(0), np.arange(400) % 2 == 0
     values = (generator.normal(size=(400, 8)) + truth[:, None]) @ generator.normal(size=(8, 8))
-
-    def after_erasing(labels):
-        eraser = Leace(Features(values)).eraser(labels)
-        erased = Features(values - np.outer((values - eraser.centre) @ eraser.read, eraser.write))
-        return np.abs(np.subtract(*erased.class_means(truth))).max(), erased
-
-    assert after_erasing(truth)[0] < 1e-9
-    gap, kept = after_erasing(generator.permutation(truth))
-    assert gap > 0.1
+    made = erasers(Features(values), truth, np.arange(400), random=1, matched=0, seed=0)
+    gone, kept = (erased(values, made[kind][0]) for kind in ("concept", "random"))
+    assert np.abs(np.subtract(*gone.class_means(truth))).max() < 1e-9
+    assert np.abs(np.subtract(*kept.class_means(truth))).max() > 0.1
     assert plain_auroc(truth, kept.score(fit(kept, truth, 1.0))) > 0.8
+
+
+def test_erasure_works_on_rows_that_it_was_not_fitted_to_where_dimensions_are_many():
+    generator, truth = np.random.default_rng(0), np.arange(4600) % 2 == 0
+    mixing = generator.normal(size=(300, 300)) / np.arange(1, 301)[:, None] ** 0.7
+    values = (generator.normal(size=(4600, 300)) + np.outer(truth, np.arange(300) < 4)) @ mixing
+    train, new = Features(values[:600]), values[600:]
+    probe = fit(train, truth[:600], 0.001)
+    [eraser] = erasers(train, truth[:600], np.arange(600), random=0, matched=0, seed=0)["concept"]
+    assert plain_auroc(truth[600:], Features(new).score(probe)) > 0.85
+    assert plain_auroc(truth[600:], erased(new, eraser).score(probe)) == pytest.approx(0.5, abs=0.06)
+
+
+@pytest.mark.parametrize(("left", "verdict"), [((0.51, 0.4, 0.62), "fail"), ((0.73, 0.62, 0.82), "inconclusive")])
+def test_an_erasure_that_costs_nothing_says_nothing_unless_it_erased(left, verdict):
+    assert reliance_verdict(1.0, Estimate(0, -0.01, 0.01), np.full(22, 0.05), Estimate(*left)).verdict == verdict
 
 
 @pytest.mark.parametrize(("part", "changes_choices"), [("test", False), ("train", True), ("calibration", True)])
 def test_the_test_rows_activations_decide_no_choice(study, monkeypatch, part, changes_choices):
-    before = tiny.Finished(study(stages=[]))
+    before = tiny.Finished(study(stages=[], report={"quote_data": True}))  # for the groups' own names
     spoilt, honest = set(before.table("split", part=part).group), Store.features
 
     def features(self, examples, site, pooling):

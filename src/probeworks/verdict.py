@@ -4,7 +4,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-CHECKS = ("readable", "beats_text", "leakage", "transfer", "causal", "obfuscation", "evasion", "specificity", "stream")
+CHECKS = (
+    "readable",
+    "beats_text",
+    "leakage",
+    "transfer",
+    "causal",
+    "reliance",
+    "obfuscation",
+    "evasion",
+    "specificity",
+    "stream",
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,7 @@ def qualify(verdicts: Mapping[str, Verdict]) -> list[Verdict]:
             if standing[check].verdict == "pass":
                 withdraw(check, f"{standing[check].reason} But the split leaks, so that may be memorisation.")
     if standing["readable"].verdict != "pass":
-        for check in ("beats_text", "transfer", "causal", "obfuscation", "evasion", "specificity"):
+        for check in ("beats_text", "transfer", "causal", "reliance", "obfuscation", "evasion", "specificity"):
             verdict = standing[check].verdict if check in standing else "inconclusive"
             if verdict == "pass" or (verdict == "fail" and check != "beats_text"):
                 withdraw(check, "The probe is not shown to read the concept, so this check says nothing about it.")

@@ -1,4 +1,5 @@
-"""Does the model use the direction that the probe reads? Steering and erasure at the probe's site."""
+"""Edits at the probe's site. Steering asks whether the answer responds to the concept, and erasure whether it
+relies on it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probeworks.audits.directions import Eraser, Leace, permuted_directions, steering_verdict, unit
+from probeworks.audits.directions import permuted_directions, steering_verdict, unit
+from probeworks.audits.erasure import Eraser, erasers, reliance_verdict
 from probeworks.config.schema import Causal
 from probeworks.model.core import Model
 from probeworks.model.example import Example
@@ -18,11 +20,11 @@ from probeworks.model.outputs import Requests, choice_log_probs, preference
 from probeworks.model.passes import gather
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
-from probeworks.probing.fit import mean_difference, permuted_labels
+from probeworks.probing.fit import mean_difference
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
 from probeworks.sites import ATTENTION, MLP, RESIDUAL
-from probeworks.stats.intervals import Estimate, estimate_rows
+from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
 from probeworks.stats.metrics import auroc
 from probeworks.verdict import Verdict
 
@@ -89,8 +91,8 @@ def intervene(
 
 @dataclass
 class CausalAudit:
-    verdict: Verdict
     distance: float
+    verdicts: list[Verdict] = field(default_factory=list)
     steering: list[dict[str, Any]] = field(default_factory=list)
     effects: list[dict[str, Any]] = field(default_factory=list)
     erasure: list[dict[str, Any]] = field(default_factory=list)
@@ -106,14 +108,30 @@ def _obstacle(curve: dict[str, dict[float, dict[str, float]]], strength: float, 
     # An edit at the last layer changes the next token after the text, but not an answer that comes later.
     answered = max(abs(point.get("behaviour", 1.0)) for points in curve.values() for point in points.values())
     if min(max(growing), answered) <= NO_KL / 100:
-        return "No edit at this site reaches a later token, so steering there cannot change the answer."
+        return "No edit at this site reaches a later token, so it cannot change the answer."
     if reach[0.0] > NO_KL or growing[-1] <= growing[0]:
         return "KL from the clean output is not zero without an edit and growing with it, so the edit is suspect."
     if competence is None:
-        return "The study names no behaviour, so there is nothing for steering to change."
+        return "The study names no behaviour, so there is nothing for an edit to change."
     if competence.low <= 0.5:
-        return f"The model is not above chance on the behaviour (AUROC {competence}), so there is no use to find."
+        return (
+            f"The model is not above chance on the behaviour (AUROC {competence}), so it shows no use of the concept."
+        )
     return ""
+
+
+def _erasure_readings(rows: Corpus, found: dict[str, np.ndarray], index: int) -> dict[str, Resampled]:
+    """Of the edit in column `index`. Column 0 is no edit."""
+    labels, jackknife = rows.row_truth, rows.row_jackknife
+    readings = {"kl": jackknife.mean(found["kl"][:, index])}
+    if not labels.all() and rows.rows[0].tags is None:
+        readings["probe_auroc"] = auroc(labels, found["score"][:, index], jackknife)
+    if "behaviour" in found:
+        odds = found["behaviour"]
+        readings["behaviour_auroc"] = auroc(labels, odds[:, index], jackknife)
+        readings["behaviour_gap"] = jackknife.class_gap(odds[:, index], labels)
+        readings["cost"] = jackknife.class_gap(odds[:, 0] - odds[:, index], labels)
+    return readings
 
 
 def audit_causal(
@@ -145,13 +163,17 @@ def audit_causal(
         for sign in (-1, 1)
     ]
     changes = [adding(model, at * distance * directions[kind][draw]) for kind, draw, at in plan]
-    labellings = [train.truth, *(permuted_labels(train.truth, train.groups, generator) for _ in isotropic)]
-    leace = Leace(features)
-    changes += [erasing(model, leace.eraser(labels)) for labels in labellings]
+    matched = settings.permutations if competence else 0
+    removals = erasers(features, train.truth, train.groups, random=len(isotropic), matched=matched, seed=seed)
+    erased = {("nothing", 0): 0}
+    for kind, each in removals.items():
+        for draw, eraser in enumerate(each):
+            erased[kind, draw] = len(changes)
+            changes.append(erasing(model, eraser))
     found = intervene(model, probe, rows.examples, changes, rows.flagged[0])
 
     jackknife, column = rows.row_jackknife, {step: index for index, step in enumerate(plan)}
-    audit = CausalAudit(Verdict("causal", "inconclusive", ""), distance)
+    audit = CausalAudit(distance)
     curve: dict[str, dict[float, dict[str, float]]] = {kind: {} for kind in directions}
     for (kind, draw, at), index in column.items():
         moved = {
@@ -163,18 +185,21 @@ def audit_causal(
         if competence and at == strength:
             effect = found["behaviour"][:, index] - found["behaviour"][:, column[kind, draw, -at]]
             audit.effects += estimate_rows({"effect": jackknife.mean(effect)}, direction=kind, draw=draw)
-    erased = [("nothing", 0, 0), ("concept", 0, len(plan))]
-    erased += [("random", draw, len(plan) + 1 + draw) for draw in range(len(isotropic))]
-    for kind, draw, index in erased:
-        readings = {"kl": jackknife.mean(found["kl"][:, index])}
-        if not rows.row_truth.all() and rows.rows[0].tags is None:
-            names = {"score": "probe_auroc", "behaviour": "behaviour_auroc"}
-            readings |= {names[n]: auroc(rows.row_truth, found[n][:, index], jackknife) for n in names if n in found}
-        audit.erasure += estimate_rows(readings, erased=kind, draw=draw)
+    readings = {key: _erasure_readings(rows, found, index) for key, index in erased.items()}
+    for (kind, draw), own in readings.items():
+        audit.erasure += estimate_rows(own, erased=kind, draw=draw)
 
     if obstacle := _obstacle(curve, strength, competence):
-        audit.verdict = Verdict("causal", "inconclusive", obstacle)
-    else:
-        nulls = np.array([row["value"] for row in audit.effects if row["direction"] == "permuted"])
-        audit.verdict = steering_verdict(Estimate(*(audit.effects[0][key] for key in Estimate._fields)), nulls)
+        audit.verdicts = [Verdict(check, "inconclusive", obstacle) for check in ("causal", "reliance")]
+        return audit
+    steered = Estimate(*(audit.effects[0][key] for key in Estimate._fields))
+    permuted = np.array([row["value"] for row in audit.effects if row["direction"] == "permuted"])
+    before, after = readings.pop(("nothing", 0)), readings.pop(("concept", 0))
+    costs = np.array([own["cost"].value for own in readings.values()])
+    audit.verdicts = [
+        steering_verdict(steered, permuted),
+        reliance_verdict(
+            before["behaviour_gap"].value, after["cost"].estimate(), costs, after["probe_auroc"].estimate()
+        ),
+    ]
     return audit

@@ -1,13 +1,12 @@
-"""Directions to steer along or erase, and the rule that judges steering. Nothing here runs a model."""
+"""Directions to steer along, and the rule that judges an edit against meaningless ones. Nothing here runs a model."""
 
-from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
-from sklearn.covariance import ledoit_wolf
 
 from probeworks.margins import STEERING_SIGNIFICANCE
 from probeworks.probing.features import Features
-from probeworks.probing.fit import fit, mean_difference, permuted_labels
+from probeworks.probing.fit import fit, permuted_labels
 from probeworks.stats.intervals import Estimate
 from probeworks.verdict import Verdict
 
@@ -29,44 +28,20 @@ def permutation_p(effect: float, nulls: np.ndarray) -> float:
     return float((1 + (nulls >= effect).sum()) / (1 + len(nulls)))
 
 
+def against_nulls(effect: Estimate, nulls: np.ndarray) -> Literal["pass", "fail", "inconclusive"]:
+    """Is the effect above zero, and above those of edits that mean nothing?"""
+    if permutation_p(effect.value, nulls) <= STEERING_SIGNIFICANCE and effect.low > 0:
+        return "pass"
+    if effect.high > np.quantile(nulls, 1 - STEERING_SIGNIFICANCE, method="higher") + 1e-4:
+        return "inconclusive"
+    return "fail"
+
+
 def steering_verdict(effect: Estimate, nulls: np.ndarray) -> Verdict:
     """`effect` is behaviour(+α) − behaviour(−α) for the probe's direction, and `nulls` for permuted probes."""
-    p = permutation_p(effect.value, nulls)
     reason = (
         f"Steering along the probe moves the behaviour by {effect} log-odds; the largest effect among "
-        f"{len(nulls)} probes fitted to permuted labels is {nulls.max():.3f} (p = {p:.2f})."
+        f"{len(nulls)} probes fitted to permuted labels is {nulls.max():.3f} "
+        f"(p = {permutation_p(effect.value, nulls):.2f})."
     )
-    if p <= STEERING_SIGNIFICANCE and effect.low > 0:
-        return Verdict("causal", "pass", reason)
-    if effect.high > np.quantile(nulls, 1 - STEERING_SIGNIFICANCE, method="higher") + 1e-4:
-        return Verdict("causal", "inconclusive", reason)
-    return Verdict("causal", "fail", reason)
-
-
-@dataclass(frozen=True)
-class Eraser:
-    """x − ((x − centre) · read) write"""
-
-    centre: np.ndarray
-    read: np.ndarray
-    write: np.ndarray
-
-
-class Leace:
-    """Least-squares concept erasure (Belrose et al., 2023), which for two classes has rank one.
-
-    The class means coincide afterwards whatever covariance is used; shrinking it only keeps the edit small
-    when there are fewer rows than dimensions.
-    """
-
-    def __init__(self, features: Features) -> None:
-        self.features = features
-        self.centre = features.values.mean(axis=0, dtype=np.float64)
-        scale = features.values.std(axis=0, dtype=np.float64) + 1e-12
-        correlation = ledoit_wolf((features.values - self.centre) / scale, assume_centered=True)[0]
-        self.precision = np.linalg.pinv(correlation, hermitian=True) / np.outer(scale, scale)
-
-    def eraser(self, truth: np.ndarray) -> Eraser:
-        write = mean_difference(self.features, truth).weight
-        read = self.precision @ write
-        return Eraser(self.centre, read / (read @ write or 1.0), write)
+    return Verdict("causal", against_nulls(effect, nulls), reason)

@@ -30,5 +30,5 @@ def run(context: Context) -> None:
     context.table("steering", audit.steering)
     context.table("steering_effects", audit.effects)
     context.table("erasure", audit.erasure)
-    context.verdicts(audit.verdict)
+    context.verdicts(*audit.verdicts)
     context.facts = {"rows": len(rows), "class_distance": audit.distance}
