@@ -1,5 +1,6 @@
 """Tidy CSV in which text stays text, in pandas and in a spreadsheet."""
 
+import json
 import re
 from pathlib import Path
 
@@ -23,11 +24,18 @@ def _unguard(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
+def _as_text(cell: object) -> str:
+    return _guard(json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, list | dict) else str(cell))
+
+
 def table_text(table: pd.DataFrame) -> str:
-    texts = [column for column in table if not pd.api.types.is_numeric_dtype(table[column])]
-    guarded = table.assign(**{c: table[c].fillna("").astype(str).map(_guard) for c in texts})
+    guarded = table.copy()
+    for at, kind in enumerate(table.dtypes):
+        if not pd.api.types.is_numeric_dtype(kind):
+            guarded.isetitem(at, table.iloc[:, at].astype(object).fillna("").map(_as_text))
     # CRLF makes the writer quote a cell that holds either kind of line end.
-    return guarded.to_csv(index=False, float_format="%.7g", lineterminator="\r\n")
+    header = list(map(_as_text, table.columns))
+    return guarded.to_csv(index=False, header=header, float_format="%.7g", lineterminator="\r\n")
 
 
 def write_table(path: Path, table: pd.DataFrame) -> None:

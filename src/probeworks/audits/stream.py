@@ -162,8 +162,13 @@ def stream_verdict(model: Model, probe: Probe, examples: Sequence[Example], stre
         finished.append(Example(ids, tuple(token.position for token in scored)))
         live += [token.score for token in scored]
     offline = score_examples(replace(probe, pooling="none"), model, finished)
-    gap = float(np.abs(offline - np.array(live)).max() / max(offline.std(), probe.spread))
+    scale, allowed = max(offline.std(), probe.spread), 3 * tolerance(model.dtype)
+    gap = float(np.abs(offline - np.array(live)).max() / scale)
     reason = (
         f"Over {len(live)} tokens, live and offline scores differ by at most {max(gap, 1e-6):.6f} standard deviations."
     )
-    return Verdict("stream", "pass" if gap < 3 * tolerance(model.dtype) else "fail", reason)
+    if gap >= allowed:
+        return Verdict("stream", "fail", reason)
+    if np.abs(np.roll(offline, 1) - np.array(live)).max() / scale < allowed:  # the positive control
+        return Verdict("stream", "inconclusive", f"{reason} But scores shifted by a token would agree as well.")
+    return Verdict("stream", "pass", reason)

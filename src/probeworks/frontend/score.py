@@ -1,4 +1,4 @@
-"""Applying a saved probe to a file of new text."""
+"""Applying a saved probe to a file or a DataFrame of new text."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +9,13 @@ import pandas as pd
 
 from probeworks.config.schema import Data
 from probeworks.data.content import read_content
-from probeworks.data.files import read_file
+from probeworks.data.files import read_file, read_frame
 from probeworks.data.reading import text_columns
-from probeworks.data.records import Column
+from probeworks.data.records import Column, Sheet
 from probeworks.errors import StudyError
 from probeworks.model.core import Model
 from probeworks.model.loading import load_model
-from probeworks.probing.apply import require_same_model, score_examples, tokenise_for
+from probeworks.probing.apply import as_trained, require_same_model, score_examples, tokenise_for
 from probeworks.probing.probe import Probe, load_probe
 
 
@@ -35,34 +35,59 @@ def model_for(probe: Probe, model: Any = None, adapter: str | None = None) -> Mo
     return loaded
 
 
+def _own_columns(sheet: Sheet) -> pd.DataFrame:
+    """The cells as the file holds them."""
+    cells = [[record[column] for column in sheet.columns] for record in sheet.records]
+    table = pd.DataFrame(cells, columns=sheet.columns, dtype=object)
+    return table.loc[:, [column != "" or table.iloc[:, at].any() for at, column in enumerate(sheet.columns)]]
+
+
+def _beside(own: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """An input column that has the name of an added one is kept, as `input_<name>`."""
+    names = {}
+    for column in own.columns.intersection(added.columns):
+        names[column] = f"input_{column}"
+        while names[column] in own.columns:
+            names[column] = f"input_{names[column]}"
+    repeated = own.rename(columns=names).iloc[added.row]
+    return repeated.assign(**{column: added[column].to_numpy() for column in added})
+
+
 def score(
     probe: Probe | str | Path,
-    data: str | Path,
+    data: str | Path | pd.DataFrame,
     *,
     model: Any = None,
     adapter: str | None = None,
     text: Column | None = None,
 ) -> pd.DataFrame:
-    """Scores for each row of a file, or for each token with a token-level probe.
+    """The input's own columns, then `row`, `score` and `flagged`: a line for each row, or with a token-level probe
+    for each token. A DataFrame keeps its index.
 
-    The file is read as the study's was; `text` names another column.
+    The input is read as the study's data was; `text` names another column.
     """
     probe = probe if isinstance(probe, Probe) else load_probe(probe)
     settings = Data.model_validate(probe.data | ({} if text is None else {"text": text, "template": None}))
     columns = list(settings.text.values()) if isinstance(settings.text, dict) else [settings.text]
-    records = read_file(str(data), text_columns(settings), settings).records
-    rows = [
-        replace(read_content(record, c, settings)[0], number=n) for n, record in enumerate(records) for c in columns
-    ]
+    if isinstance(data, pd.DataFrame):
+        sheet, own = read_frame(data, text_columns(settings)), data
+    else:
+        sheet = read_file(str(data), text_columns(settings), settings)
+        own = _own_columns(sheet)
+    rows = []
+    for number, record in enumerate(sheet.records):
+        for column in columns:
+            rows.append(as_trained(probe, replace(read_content(record, column, settings)[0], number=number)))
     loaded = model_for(probe, model, adapter)
     examples = tokenise_for(probe, loaded, rows)
-    table = pd.DataFrame({"row": [row.number for row in rows]})
+    table = pd.DataFrame({"row": np.array([row.number for row in rows], int)})
     if len(columns) > 1:
-        table["column"] = columns * len(records)
+        table["column"] = columns * len(sheet.records)
     if probe.pooling == "none":
         table = table.loc[np.repeat(table.index, [len(example.read) for example in examples])]
         table = table.assign(
             token=[at for e in examples for at in e.read], piece=[p for e in examples for p in e.pieces]
         )
     scores = score_examples(probe, loaded, examples)
-    return table.assign(score=scores, flagged=scores > probe.threshold).reset_index(drop=True)
+    scored = _beside(own, table.assign(score=scores, flagged=scores > probe.threshold))
+    return scored if isinstance(data, pd.DataFrame) else scored.reset_index(drop=True)

@@ -17,7 +17,7 @@ def watch(
     """Orange is above the threshold and blue below. Where there is no colour, scores follow in braces."""
     probe, pooled = load_probe(folder), None
     coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
-    asked = [[{"role": "user", "content": prompt}]] if chat or probe.data["read"]["roles"] else [prompt]
+    asked = [[{"role": "user", "content": prompt}]] if chat else [prompt]
     for token in stream(model_for(probe, model, adapter), probe, asked, new_tokens):
         text = "\n".join(map(visible, token.text.split("\n")))  # a model can write escape sequences
         if token.score is not None and coloured:

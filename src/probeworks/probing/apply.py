@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from probeworks.config.schema import Data
-from probeworks.data.content import read_by_rule
+from probeworks.data.content import fits_template, read_by_rule
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
+from probeworks.errors import StudyError, listing
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Start, forward, from_the_embeddings
@@ -30,7 +30,15 @@ def require_same_model(probe: Probe, model: Model) -> None:
     if probe.model and probe.model["identity"] != model.identity:
         raise StudyError(
             f"This probe was trained on {probe.model['name']}, and this model's weights are different, "
-            "so its scores would mean nothing. Load that model."
+            "so its scores would mean nothing. Load that model, with the adapter that it had and no other."
+        )
+    trained, given = dict(probe.model.get("tokenizer") or {}), model.tokenizer_identity
+    if probe.turns is None:
+        trained.pop("chat template", None)
+    if different := [what for what in given if what in trained and trained[what] != given[what]]:
+        raise StudyError(
+            f"This tokenizer differs in its {different[0]} from the one that the probe was trained with, so the "
+            "model would see other tokens. Use that tokenizer."
         )
 
 
@@ -72,14 +80,31 @@ def tokenise_for(probe: Probe, model: Model, rows: Sequence[Row]) -> list[Exampl
     return [example for example in examples if example]
 
 
+def as_trained(probe: Probe, row: Row, *, is_prompt: bool = False) -> Row:
+    """A bare text in the form that the probe was trained on, or an error: without it the score means something else."""
+    if row.messages is not None or row.ids is not None:
+        return row
+    if probe.turns is not None:
+        if not is_prompt and probe.turns != ["user"]:
+            turns = f" with the turns {listing(probe.turns)}" if probe.turns else ""
+            raise StudyError(
+                f"{row.place} is a bare text, and this probe was trained on chats{turns}. "
+                "Give a list of messages, each with a role and its content."
+            )
+        return replace(row, messages=[{"role": "user", "content": row.text}])
+    if (template := probe.data.get("template")) and not is_prompt and not fits_template(template, row.text):
+        raise StudyError(f"{row.place} is not in the form that this probe was trained on. Fill in {template!r}.")
+    return row
+
+
 def rows_for(probe: Probe, texts: Any, *, may_be_unread: bool = False) -> list[Row]:
-    """With `may_be_unread`, a row need not yet hold what the probe reads, such as an assistant's turn."""
+    """With `may_be_unread`, a row is a prompt, and need not yet hold what the probe reads."""
     read = Data.model_validate(probe.data).read
     if read.field is not None or read.spans is not None:
         raise StudyError("This probe reads a template field or marked spans. Give it a file: probeworks.score.")
     rows = []
     for row in rows_from(texts):
-        row = row if row.messages else replace(row, text=row.text.strip())
+        row = row if row.messages else as_trained(probe, replace(row, text=row.text.strip()), is_prompt=may_be_unread)
         try:
             rows.append(replace(row, read=read_by_rule(row, read)))
         except ValueError as error:

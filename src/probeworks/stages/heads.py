@@ -46,7 +46,7 @@ class _Heads:
         truth, jackknife = self.test.row_truth, self.test.row_jackknife
         if truth.all():
             return jackknife.mean(values)
-        return jackknife.ratio(values * truth, truth) - jackknife.ratio(values * ~truth, ~truth)
+        return jackknife.class_gap(values, truth)
 
     def off_test(self) -> dict[str, Resampled]:
         return head_means(measure_heads(self.model, self.probe, self.choosing.examples, attention=False), self.choosing)
