@@ -1,8 +1,11 @@
 """An append-only record of which probe settings have been scored against which test rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from probeworks.errors import StudyError
 from probeworks.storage import digest, read_json, write_json
 
 SKETCH = 64
@@ -13,14 +16,35 @@ def sketch(texts: Iterable[str]) -> list[str]:
     return sorted({digest(text)[:12] for text in texts})[:SKETCH]
 
 
-def record(ledger: Path, settings: str, test: list[str]) -> None:
-    """One file per entry, named by its content: a retry adds nothing, and jobs need no lock."""
-    write_json(ledger / f"{digest(settings, test)}.json", {"settings": settings, "test": test}, indent=None)
+def record(ledger: Path, settings: str, test: list[str], texts: list[str], split: Mapping[str, Any]) -> None:
+    """`test` and `texts` sketch the test part and all the data, and `split` holds the seed and shares that cut it.
+
+    One file per entry, named by its content: a retry adds nothing, and jobs need no lock.
+    """
+    entry = {"settings": settings, "test": test, "texts": texts, "split": split}
+    write_json(ledger / f"{digest(entry)}.json", entry, indent=None)
 
 
-def settings_scored(ledger: Path, test: list[str]) -> int:
-    """Distinct settings scored against this test set, or one that shares about half of it."""
-    entries = map(read_json, ledger.glob("*.json"))
-    return len(
-        {e["settings"] for e in entries if 2 * len(set(e["test"]) & set(test)) >= min(len(test), len(e["test"]))}
-    )
+def _mostly_same(first: list[str], second: list[str]) -> bool:
+    return bool(first) and 2 * len(set(first) & set(second)) >= min(len(first), len(second))
+
+
+def _entries(ledger: Path, texts: list[str]) -> Iterator[dict[str, Any]]:
+    """This study's, and those of the studies beside it that read the same texts: a new name is no new start."""
+    yield from map(read_json, ledger.glob("*.json"))
+    for other in ledger.parents[1].glob(f"*/{ledger.name}"):
+        if other != ledger:
+            with suppress(StudyError):  # another study's damage is not this one's
+                yield from (e for e in map(read_json, other.glob("*.json")) if _mostly_same(e.get("texts", []), texts))
+
+
+def attempts(ledger: Path, test: list[str], texts: list[str]) -> dict[str, Any]:
+    """The distinct probes scored against this test set (or one that shares half of it), the splits that have been
+    scored, and their seeds."""
+    entries = list(_entries(ledger, texts))
+    splits = [entry["split"] for entry in entries if "split" in entry]  # format 1 kept none
+    return {
+        "settings_scored": len({entry["settings"] for entry in entries if _mostly_same(entry["test"], test)}),
+        "splits_scored": len(set(map(digest, splits))),
+        "seeds_scored": sorted({split["seed"] for split in splits}),
+    }
