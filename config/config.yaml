@@ -19,4 +19,5 @@ arms: {steps: 24, refit_rows: 240, fluency_rows: 16}
 heads: {rows: 48}
 report:
   concept: sentiment
+  quote_data: true # the reviews are public, so the report may show the probe's errors on them
   data_credit: "The texts are critics' one-line film reviews from Rotten Tomatoes [@pang2004sentimental]."

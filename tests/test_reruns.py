@@ -172,5 +172,5 @@ def test_a_cache_larger_than_the_free_disk_is_refused(study, monkeypatch):
 
 def test_stored_files_carry_a_format_version_and_none_is_a_pickle(root):
     for path in (root / "manifest.json", root / "probes" / "model" / "probe.json"):
-        assert json.loads(path.read_text())["format_version"] == 1
+        assert json.loads(path.read_text())["format_version"] == 2
     assert {path.suffix for path in root.rglob("*") if path.is_file()} == {".json", ".csv", ".safetensors"}

@@ -12,7 +12,7 @@ from typing import Any
 
 from probeworks.errors import StudyError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def digest(*values: Any) -> str:
@@ -73,14 +73,15 @@ def write_json(path: Path, content: Mapping[str, Any], *, indent: int | None = 1
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Of any released format. Each later one only adds keys, which the reader of an older file fills in."""
     try:
         document = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         raise StudyError(f"Cannot read {path} ({error}). Check the path, or run the study again.") from error
     version = document.pop("format_version", None)
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise StudyError(
-            f"{path} has format version {version}, and this probeworks reads version {FORMAT_VERSION}. "
+            f"{path} has format version {version}, and this probeworks reads up to {FORMAT_VERSION}. "
             "Upgrade probeworks."
         )
     return document

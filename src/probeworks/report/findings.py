@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from probeworks.errors import StudyError, listing
-from probeworks.storage import file_digest, read_json
+from probeworks.manifest import read_manifest, without_data_values
+from probeworks.storage import file_digest
 from probeworks.tables import QUOTING_TABLES, read_table
 
 
@@ -119,13 +120,15 @@ class Findings:
 
     @staticmethod
     def load(root: Path, *, quote_data: bool) -> "Findings":
-        manifest, tables = read_json(root / "manifest.json"), read_tables(root)
+        manifest, tables = read_manifest(root), read_tables(root)
         require_one_run(tables, manifest["run"])
         if missing := set(manifest["tables"]) - set(tables) - set(QUOTING_TABLES):
             raise StudyError(
                 f"The tables {listing(sorted(missing))} are missing. Restore them, or run the study again."
             )
         tables = {name: table for name, table in tables.items() if quote_data or name not in QUOTING_TABLES}
+        if not quote_data:
+            manifest["study"] = without_data_values(manifest["study"])
         if "verdicts" in tables:  # set with real minus signs, as the other numbers are
             tables["verdicts"]["reason"] = tables["verdicts"].reason.str.replace(r"(?<!\w)-(?=\d)", "−", regex=True)
         digests = {name: held for name, held in manifest["tables"].items() if name in tables}

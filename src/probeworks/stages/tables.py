@@ -9,8 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from probeworks.audits.ledger import settings_scored
+from probeworks.audits.ledger import attempts
 from probeworks.config.schema import Study
+from probeworks.manifest import without_data_values
 from probeworks.margins import MARGINS
 from probeworks.storage import digest, file_digest, replacing, write_json
 from probeworks.tables import QUOTING_TABLES, read_table, write_table
@@ -32,12 +33,12 @@ def _settings(study: Study) -> dict[str, Any]:
         model |= {key: portable(model[key]) for key in ("name", "adapter") if model[key]}
     if custom := settings["report"]["custom"]:
         settings["report"]["custom"] = portable(custom) if PurePath(custom).is_absolute() else custom
-    return settings
+    return settings if study.report.quote_data else without_data_values(settings)
 
 
 def _model_facts(context: Context, label: str) -> dict[str, Any]:
     plan = context.plan
-    facts = {key: value for key, value in plan.facts(f"tokenise/{label}").items() if key != "sites"}
+    facts = {key: value for key, value in plan.facts(f"tokenise/{label}").items() if not key.startswith("site")}
     for stage in ("readability", "predict", "obfuscation", "causal", "heads", "outcome"):
         if f"{stage}/{label}" in plan.jobs:
             facts[f"{stage}_stage"] = plan.facts(f"{stage}/{label}")
@@ -45,15 +46,14 @@ def _model_facts(context: Context, label: str) -> dict[str, Any]:
         facts["arm_stage"] = {
             k: v for k, v in plan.facts(f"arm/{label}/base").items() if k.endswith(("rows", "blocks"))
         }
-    facts["settings_scored"] = settings_scored(context.root / "ledger", facts["predict_stage"].pop("test_set"))
-    return facts
+    scored = facts["predict_stage"]
+    return facts | attempts(context.root / "ledger", scored.pop("test_set"), scored.pop("texts"))
 
 
-def _verdicts(table: pd.DataFrame, leak: str | None) -> pd.DataFrame:
+def _verdicts(table: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for model, own in table.groupby("model", sort=False):
         verdicts = {row["check"]: Verdict(**row) for row in own.drop(columns="model").to_dict("records")}
-        verdicts |= {"leakage": Verdict("leakage", "fail", leak)} if leak else {}
         rows += [{"model": model, **vars(verdict)} for verdict in qualify(verdicts)]
     return pd.DataFrame(rows)
 
@@ -68,7 +68,7 @@ def run(context: Context) -> None:
         plan.facts(DATA),
         {model.label: _model_facts(context, model.label) for model in study.models},
     )
-    tables["verdicts"] = _verdicts(tables["verdicts"], data.pop("leak"))
+    tables["verdicts"] = _verdicts(tables["verdicts"])
     if not study.report.quote_data:
         tables = {name: table for name, table in tables.items() if name not in QUOTING_TABLES}
         tables["split"]["group"] = "group-" + pd.Series(pd.factorize(tables["split"].group)[0]).astype(str)

@@ -1,0 +1,40 @@
+"""What the manifest may say of a study, and reading those of earlier formats."""
+
+from pathlib import Path
+from typing import Any
+
+from probeworks.margins import MARGINS
+from probeworks.storage import read_json
+
+WITHHELD = "(withheld)"
+
+
+def without_data_values(settings: dict[str, Any]) -> dict[str, Any]:
+    """A study's settings without the values under `where`, which are cells of the data."""
+
+    def withheld(data: dict[str, Any]) -> dict[str, Any]:
+        return {**data, "where": {column: [WITHHELD] for column in data["where"]}}
+
+    transfer = {name: withheld(data) for name, data in settings["transfer"].items()}
+    return {**settings, "data": withheld(settings["data"]), "transfer": transfer}
+
+
+def _from_format_1(manifest: dict[str, Any]) -> None:
+    """Add what format 2 records, as far as it is known. The verdicts stay those of their own day's rules."""
+    data = manifest["data"]
+    kinds = ["group"] * data["given_groups"] + ["copy"] + ["near_copy"] * data["near_copies_linked"]
+    data["links"] = [{"kind": kind, "name": "", "dropped": 0} for kind in kinds]
+    data["cut_parts"] = None
+    for model in manifest["models"].values():
+        model["used"] = {key: data[key] for key in ("rows", "groups", "class_rows", "parts", "transfer")}
+        model |= {"splits_scored": None, "seeds_scored": []}
+    manifest["margins"] = MARGINS | manifest["margins"]
+    manifest["earlier_rules"] = True
+
+
+def read_manifest(root: Path) -> dict[str, Any]:
+    """The manifest of a results folder, in today's format."""
+    manifest = read_json(root / "manifest.json")
+    if "links" not in manifest["data"]:
+        _from_format_1(manifest)
+    return {"earlier_rules": False, **manifest}
