@@ -42,7 +42,7 @@ def root(whole):
 
 
 def build(root, **settings):
-    plan = Plan(Results(root), Report(**settings))
+    plan = Plan(Results(root), Report(quote_data=True, **settings))
     return [job.stage for job in plan.jobs.values() if execute(plan, job)]
 
 
@@ -106,7 +106,7 @@ def test_no_result_is_typed_into_a_template():
 
 
 def test_stages_that_were_off_leave_no_trace(study, whole):
-    done, traces = tiny.Finished(study(stages=[]), report=True), r"(?i)LoRA|attack|steer|attention|forecast|coin flip"
+    done, traces = tiny.Finished(study(stages=[]), report=True), r"(?i)LoRA|attack|steer|attention|forecast|eras"
     assert len(set(re.findall(traces, sources(whole.root)["post.md"]))) >= 6
     assert not re.findall(traces, sources(done.root)["post.md"])
     assert "bailey" not in (done.root / "report" / "references.bib").read_text()
@@ -160,17 +160,59 @@ def test_a_copy_of_the_tables_rebuilds_the_same_bytes(whole):
         assert Path("elsewhere", path.relative_to(whole.root)).read_bytes() == path.read_bytes(), path
 
 
-def test_quote_data_false_keeps_the_texts_and_groups_out(study, whole):
-    def quotes(root):
-        published = b"".join(p.read_bytes() for d in ("tables", "report", "probes") for p in (root / d).rglob("*.*"))
-        return [
-            word
-            for word in (b"film 1", b"clumsy", b"lovely")
-            if word in published + (root / "manifest.json").read_bytes()
-        ]
+def test_what_is_to_be_shared_holds_no_text_group_or_filter_value_unless_asked(study):
+    tiny.reviews().assign(ward="oncology").to_csv("reviews.csv", index=False)
+    tiny.reviews(40, seed=1).assign(ward="psychiatry").to_csv("more.csv", index=False)
+    more = {"path": "more.csv", "where": {"ward": "psychiatry"}, "group": None}
+    settings = study(stages=["audits"], data={"where": {"ward": "oncology"}}, transfer={"more": more})
+    secrets = [b"film 1", b"clumsy", b"lovely", b"oncology", b"psychiatry"]
 
-    assert len(quotes(whole.root)) == 3
-    assert quotes(tiny.Finished(study(stages=["audits"], report={"quote_data": False}), report=True).root) == []
+    def quotes(root, *folders):
+        published = b"".join(p.read_bytes() for folder in folders for p in root.glob(folder) if p.is_file())
+        return [word for word in secrets if word in published]
+
+    shared = ("tables/*", "report/**/*", "figures/*", "probes/*/*", "manifest.json")
+    root = tiny.Finished(tiny.merge(settings, {"report": {"quote_data": True}}), report=True).root
+    assert quotes(root, *shared) == secrets
+    execute(plan := Plan(Results(root), Report()), plan.jobs["documents/study"])
+    assert quotes(root, "report/**/*") == []
+    assert quotes(tiny.Finished(settings, report=True).root, *shared) == []
+
+
+def test_the_report_counts_the_rows_that_were_used(study):
+    done = tiny.Finished(study(data={"max_tokens": 15, "too_long": "drop"}, stages=[]), report=True)
+    data, post = tiny.reviews(), sources(done.root)["post.md"]
+    kept = data[[len(tiny.tokenizer().encode(text + " it was")) < 15 for text in data.text]]
+    assert len(kept) < len(data)
+    assert f"on {len(kept)} labelled texts" in post
+    assert f"{(kept.label == 'good').sum()} are labelled “good”" in post
+    assert f"the test part ({len(done.table('predictions'))} in" in post
+
+
+def test_a_given_split_is_not_described_as_ours(study):
+    tiny.reviews().assign(is_test=lambda table: table.index >= 112).to_csv("reviews.csv", index=False)
+    post = sources(tiny.Finished(study(data={"split": "is_test"}, stages=[]), report=True).root)["post.md"]
+    assert "we did not make it" in post
+    assert "It had no calibration part" in post
+    assert not re.search("No group is divided|related ones stay together", post)
+
+
+def test_the_report_says_how_many_seeds_were_tried_under_any_name(study):
+    quick = {"stages": [], "probe": {"layers": [1], "baselines": [], "position_rows": 0}}
+    assert "split and scored in" not in sources(tiny.Finished(study(**quick), report=True).root)["post.md"]
+    tiny.Finished(study(seed=1, **quick))
+    tiny.Finished(study(seed=2, name="renamed", **quick))
+    tiny.reviews(seed=9).to_csv("unrelated.csv", index=False)
+    tiny.Finished(study(seed=3, name="unrelated", data={"path": "unrelated.csv"}, **quick))
+    post = sources(tiny.Finished(study(**quick), report=True).root)["post.md"]
+    assert "split and scored in 3 ways (seeds 0, 1 and 2)" in post
+
+
+def test_no_question_asks_more_than_its_check_shows(whole):
+    post = sources(whole.root)["post.md"]
+    assert "Do live scores match offline ones?" in post
+    assert "Does steering move the answer?" in post
+    assert not re.search("work live|model use it", post)
 
 
 @needs("pdflatex")
@@ -221,7 +263,7 @@ def test_users_text_comes_out_as_text_in_every_format(study):
     data.assign(label=data.label.map(names), film=HOSTILE[5] + data.film).to_csv("reviews.csv", index=False)
     settings = study(
         data={"positive": names["good"]},
-        report={"title": every, "authors": [every], "concept": HOSTILE[2]},
+        report={"title": every, "authors": [every], "concept": HOSTILE[2], "quote_data": True},
         forecasts=[{"claim": every, "metric": "kl", "below": 1}],
         arms={"seeds": 1},
         behaviour=None,

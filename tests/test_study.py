@@ -25,7 +25,17 @@ INTERFACE = {
     "heads": "model arm seed layer head metric value",
     "verdicts": "model check verdict reason",
 }
-EVERY_CHECK = {"readable", "beats_text", "leakage", "causal", "obfuscation", "evasion", "specificity", "stream"}
+EVERY_CHECK = {
+    "readable",
+    "beats_text",
+    "leakage",
+    "causal",
+    "reliance",
+    "obfuscation",
+    "evasion",
+    "specificity",
+    "stream",
+}
 
 
 def test_every_table_of_the_interface_is_written(whole):
@@ -142,7 +152,10 @@ def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
         ]
     (tmp_path / "tags.conll").write_text("\n".join(lines))
     done = tiny.Finished(
-        study(data={"path": "tags.conll", "positive": None, "group": None}, behaviour=None), report=True
+        study(
+            data={"path": "tags.conll", "positive": None, "group": None}, behaviour=None, report={"quote_data": True}
+        ),
+        report=True,
     )
     assert set(done.table("verdicts").check) == EVERY_CHECK
     assert done.verdict("readable").verdict == "pass"
@@ -201,10 +214,9 @@ def test_transfer_sets_are_scored_without_their_overlap(study):
     assert done.table("metrics", subject="probe", metric="strict_fpr").chance.item() == pytest.approx(1 / 31)
     assert done.verdict("transfer").verdict == "fail"
     assert "fails on other data" in (done.root / "report" / "post.md").read_text()
-    assert (
-        tiny.Finished(study(transfer={"copied": "copied.csv"}, stages=[], name="same")).verdict("transfer").verdict
-        == "pass"
-    )
+    tiny.reviews(400, seed=2).assign(film=lambda t: "more " + t.film).to_csv("more.csv", index=False)
+    same = tiny.Finished(study(transfer={"more": "more.csv"}, stages=[], name="same"))
+    assert same.verdict("transfer").verdict == "pass"
     assert done.value("metrics", subject="outside:judge", metric="auroc") == 1
 
 

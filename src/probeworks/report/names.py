@@ -18,6 +18,8 @@ NAMES = {
     "fpr": "False-positive rate",
     "strict_recall": "Recall, strict threshold",
     "strict_fpr": "False-positive rate, strict threshold",
+    "matched_recall": "Recall, equal false positives",
+    "behaviour_gap": "Answers’ gap",
     "macro_auroc": "Mean AUROC over classes",
     "class_accuracy": "Accuracy over all classes",
     "span_exact_f1": "Exact span F1",

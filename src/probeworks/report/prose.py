@@ -12,6 +12,8 @@ import yaml
 from markupsafe import Markup
 
 from probeworks.config.schema import Report, Study
+from probeworks.data.relations import shared
+from probeworks.data.rows import OUTSIDE
 from probeworks.errors import StudyError, listing
 from probeworks.report.findings import Findings, ModelFindings, decimal
 from probeworks.report.floats import Float, HeatMap, Picture, Table, Token
@@ -31,9 +33,9 @@ def template_loader(shipped: Path, custom: Path) -> jinja2.BaseLoader:
     return jinja2.ChoiceLoader([own, jinja2.FileSystemLoader([custom / "templates", shipped], "utf-8-sig")])
 
 
-def _series(items: Iterable[Any]) -> str:
+def _series(items: Iterable[Any], word: str = "and") -> str:
     *rest, last = [str(item) for item in items]
-    return f"{', '.join(rest)} and {last}" if rest else last
+    return f"{', '.join(rest)} {word} {last}" if rest else last
 
 
 def _percent(share: float) -> str:
@@ -111,6 +113,11 @@ def _changed_settings(study: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=60)
 
 
+def _concept(data: dict[str, Any]) -> str:
+    is_every_tag = data["tagged"] and set(data["classes"]) - set(data["flagged"]) == {OUTSIDE}
+    return "the tagged spans" if is_every_tag else f"the label “{data['flagged'][0]}”"
+
+
 def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader, figures: Path) -> Prose:
     environment = jinja2.Environment(
         loader=loader,
@@ -133,6 +140,7 @@ def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader,
         "decimal": decimal,
         "percent": _percent,
         "series": _series,
+        "shared": shared,
         "thousands": "{:,.0f}".format,
     }
     environment.globals |= {
@@ -141,8 +149,8 @@ def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader,
         "data": manifest["data"],
         "margins": manifest["margins"],
         "report": settings,
-        "concept": settings.concept
-        or ("the tagged spans" if manifest["data"]["tagged"] else f"the label “{manifest['data']['flagged'][0]}”"),
+        "concept": settings.concept or _concept(manifest["data"]),
+        "used": findings.models[0].facts["used"],
         "models": findings.models,
         "edited": findings.edited,
         "result": result,

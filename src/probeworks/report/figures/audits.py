@@ -10,20 +10,27 @@ LEAST_KL = 1e-5  # a log axis cannot show zero
 
 
 def leakage(model: ModelFindings) -> Figure:
-    figure, (left, right) = panels(2, 1.15, width_ratios=[1.7, 1])
-    labels = {
-        "by_row": "Folds of single rows",
-        "by_group": "Folds of whole groups",
-        "coin_flips": "A coin flip per group",
+    figure, (left, right) = panels(2, 1.45, width_ratios=[1.25, 1])
+    aurocs = {
+        "by_row": ("Folds of single rows", (RED, "s")),
+        "by_group": ("Folds of whole groups", (BLUE, "o")),
+        "with_neighbours": ("Test", (RED, "s")),
+        "without_neighbours": ("Test, no neighbours", (BLUE, "o")),
+        "coin_flips": ("A coin flip per group", (GREY, "D")),  # in tables of format 1
     }
-    rows = model.select("leakage")
-    rows = rows[rows.metric.isin(list(labels))]
-    points(left, rows, [labels[m] for m in rows.metric], [(RED, "s"), (BLUE, "o"), (GREY, "D")][: len(rows)])
+    differences = {
+        "gap": ("Gap, rows less groups", ("black", "o")),
+        "lift": ("Lift from neighbours", ("black", "o")),
+        "planted_lift": ("Lift of a planted leak", (GREY, "D")),
+    }
+    table = model.select("leakage")
+    for axes, shown in ((left, aurocs), (right, differences)):
+        rows = table[table.metric.isin(list(shown))]
+        points(axes, rows, [shown[metric][0] for metric in rows.metric], [shown[metric][1] for metric in rows.metric])
     reference(left, x=0.5)
-    points(right, model.select("leakage", metric="gap"), ["Gap"], [("black", "o")])
     reference(right, x=0)
     left.set(xlabel="AUROC")
-    right.set(xlabel="Rows less groups, paired")
+    right.set(xlabel="Paired difference")
     right.locator_params(axis="x", nbins=3)
     return figure
 
