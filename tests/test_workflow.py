@@ -20,6 +20,7 @@ from probeworks.cli import main
 from probeworks.config.loading import load_study
 from probeworks.config.reference import reference
 from probeworks.errors import StudyError
+from probeworks.storage import FORMAT_VERSION
 from probeworks.workflow.machine import gpus, memory_mb, minutes, own_gpu
 from probeworks.workflow.places import WORKFLOW
 
@@ -154,6 +155,7 @@ def test_the_committed_example_opens_and_builds_a_whole_report():
     assert f"{tiny.select('paper', 'metrics', subject='probe', metric='auroc').value.item():.3f}" in post
     assert "Which heads" in post
     assert "were edited" not in post
+    assert set(tiny.select("paper", "forecasts").by) == {"probeworks"}  # its authors knew the outcome
 
 
 def test_a_probe_that_is_damaged_or_from_a_later_release_is_refused(whole):
@@ -162,7 +164,7 @@ def test_a_probe_that_is_damaged_or_from_a_later_release_is_refused(whole):
     (folder / "probe.safetensors").write_bytes(weights[:-1] + bytes([weights[-1] ^ 1]))
     with pytest.raises(StudyError, match="not the file"):
         probeworks.load_probe(folder)
-    (folder / "probe.json").write_text(json.dumps({"format_version": 2}))
+    (folder / "probe.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(StudyError, match="Upgrade"):
         probeworks.load_probe(folder)
 
@@ -201,3 +203,28 @@ def test_a_nan_is_named_in_the_terminal_and_the_last_good_report_stays(study):
     assert done.returncode == 1
     assert "not finite" in done.stdout
     assert (tiny.table_bytes(before), (before / "report" / "paper.pdf").read_bytes()) == expected
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"data": {"level": "token"}, "probe": {"layers": [2]}},
+        {"probe": {"sites": ["transformer.h.1.mlp.c_fc", "transformer.h.1.mlp.act"], "pooling": "score_max"}},
+        {},
+    ],
+    ids=["one layer of tokens", "wide modules", "defaults"],
+)
+def test_check_counts_all_that_the_cache_will_hold(study, monkeypatch, changes):
+    needed = []
+    monkeypatch.setattr("probeworks.frontend.check.require_room", lambda _, size: needed.append(size))
+    probeworks.check(settings := study(stages=[], **changes))
+    stored = sum(path.stat().st_size for path in tiny.Finished(settings).root.glob("cache/**/*.safetensors"))
+    assert needed[0] == pytest.approx(stored, rel=0.1)
+
+
+def test_check_expects_more_memory_for_a_long_text_than_for_short_ones(study):
+    """One text's logits can outweigh the model, which is why its length must count."""
+    folder = tiny.save(tiny.network(vocab_size=100_000, max_position_embeddings=4096), "model")
+    tiny.reviews().replace({tiny.reviews().text[0]: " ".join(["bold"] * 4000)}).to_csv("reviews.csv", index=False)
+    gigabytes = re.search(r"([\d.]+) GB of memory", probeworks.check(study(models=[folder])))[1]
+    assert float(gigabytes) > 2 * 4000 * 100_000 * 4 / 1e9

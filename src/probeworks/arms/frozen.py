@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from probeworks.cache.contents import MOST_FROZEN_BYTES
 from probeworks.cache.store import Store
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Checkpoint, Start, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.sites import Site
-
-MOST_BYTES = 512 << 20  # past this it is computed again in every pass, so that memory stays bounded
 
 
 class FrozenBlocks:
@@ -20,7 +19,7 @@ class FrozenBlocks:
     def __init__(self, model: Model, count: int, store: Store, examples: Sequence[Example]) -> None:
         self.count, self.store, self.width = count, store, model.config.hidden_size
         sequences = sorted({ids for example in examples for ids in example.sequences(continued=True)})
-        kept = count and model.skips and sum(map(len, sequences)) * self.width * 4 <= MOST_BYTES
+        kept = count and model.skips and sum(map(len, sequences)) * self.width * 4 <= MOST_FROZEN_BYTES
         self.whole = [Example(ids, tuple(range(len(ids)))) for ids in sequences] if kept else []
 
     def fill(self) -> None:

@@ -2,15 +2,17 @@
 
 import heapq
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from probeworks.cache.store import sequence_key
-from probeworks.config.schema import MAIN
+from probeworks.config.schema import MAIN, Study
 from probeworks.errors import StudyError
 from probeworks.model.example import Example
 from probeworks.probing.corpus import Corpus
-from probeworks.sites import stored_pooling
+from probeworks.sites import POSITIONS, Site, stored_pooling
+
+MOST_FROZEN_BYTES = 512 << 20  # of frozen blocks' outputs. Past this they are computed in every pass, to bound memory.
 
 
 def position_sample(corpus: Corpus, most: int) -> set[bytes]:
@@ -25,9 +27,22 @@ def share_of(examples: Sequence[Example], shard: int, shards: int) -> list[Examp
     return distinct[len(distinct) * shard // shards : len(distinct) * (shard + 1) // shards]
 
 
-def cache_bytes(examples: Sequence[Example], sites: int, poolings: Sequence[str], width: int) -> int:
-    stored = set(map(stored_pooling, poolings))
-    return sum(len(e.read) if pooling == "none" else 1 for e in examples for pooling in stored) * sites * width * 4
+def cache_bytes(study: Study, corpus: Corpus, widths: Mapping[Site, int], hidden_size: int) -> int:
+    """What a study stores for one model. `widths` holds the sites of the sweep."""
+    distinct, probing = share_of(corpus.examples, 0, 1), study.probe
+    read = sum(len(example.read) for example in distinct)
+    poolings = {"none"} if corpus.per_token else set(map(stored_pooling, probing.pooling))
+    vectors = [read if pooling == "none" else len(distinct) for pooling in poolings]
+    by_position = len(position_sample(corpus, probing.position_rows)) * len({*POSITIONS, "last"} - poolings)
+    values = (sum(vectors) + by_position) * sum(widths.values())
+    if "embeddings" in probing.baselines and not (Site(0) in widths and poolings & {"mean", "none"}):
+        values += (read if corpus.per_token else len(distinct)) * hidden_size
+    if "random_weights" in probing.baselines:  # at whichever site is chosen
+        values += max(vectors) * max(widths.values())
+    if "arms" in study.stages:  # the blocks below the adapters, on each answer's tokens, at most once for each seed
+        tokens = sum(len(ids) for example in distinct for ids in set(example.sequences(continued=True)))
+        values += min(tokens * hidden_size, study.arms.seeds * MOST_FROZEN_BYTES // 4)
+    return 4 * values
 
 
 def require_room(folder: Path, needed: int) -> None:

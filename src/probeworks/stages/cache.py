@@ -20,7 +20,8 @@ def run(context: Context) -> None:
     inputs, study = Probed(context), context.study
     corpus, store, sites = inputs.corpus, inputs.store, inputs.sites
     distinct = share_of(corpus.examples, 0, 1)
-    require_room(store.folder, cache_bytes(distinct, len(sites), inputs.poolings, inputs.about["width"]))
+    widths = dict(zip(sites, inputs.about["site_widths"], strict=True))
+    require_room(store.folder, cache_bytes(study, corpus, widths, inputs.about["width"]))
     own = share_of(distinct, context.job.variant["shard"], study.cache.shards)
     sampled = position_sample(corpus, study.probe.position_rows)
     extras = dict.fromkeys(_for_logprob_baseline(inputs), ((inputs.surprisal, "none"),))
