@@ -12,15 +12,6 @@ behaviour:
   prompt: " Overall, it was"
   answers: {fresh: " great", rotten: " bad"}
 arms: {seeds: 3}
-forecasts:
-  - claim: The evade arm's frozen recall will fall below one in five.
-    metric: frozen_recall
-    below: 0.2
-  - claim: A refitted probe will lose no more than 0.05 of AUROC.
-    metric: refit_auroc
-    minus: task
-    above: -0.05
 report:
   concept: sentiment
   data_credit: "The texts are critics' one-line film reviews from Rotten Tomatoes [@pang2004sentimental]."
-  quote_data: false # its tables are committed, and the reviews are not ours to publish
