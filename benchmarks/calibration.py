@@ -1,15 +1,19 @@
 """How often the verdicts are wrong, on synthetic studies whose truth is known: calibration.py [--studies N]"""
 
 import argparse
-from dataclasses import dataclass
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from designs import DESIGNS, LAYERS
 from joblib import Parallel, delayed
 
-from probeworks.audits.directions import permuted_directions, steering_verdict, unit
-from probeworks.data.rows import Row
-from probeworks.data.split import TEST, assign_parts, require_enough_groups
+from probeworks.audits.directions import against_nulls, permuted_directions, unit
+from probeworks.audits.erasure import erasers
+from probeworks.audits.leakage import Side, is_leak, neighbour_lift
+from probeworks.audits.neighbours import near_neighbours
+from probeworks.data.grouping import group_rows
+from probeworks.data.split import assign_parts, require_enough_groups
 from probeworks.errors import StudyError
 from probeworks.model.example import Example
 from probeworks.probing.corpus import Corpus
@@ -21,112 +25,121 @@ from probeworks.probing.readability import choose, sweep
 from probeworks.sites import Site
 from probeworks.stats.metrics import auroc, plain_auroc
 
-LAYERS, WIDTH, STRENGTHS = 3, 12, (0.01, 1.0)
+STRENGTHS = (0.01, 1.0)
 SHARES = {"test": 0.25, "calibration": 0.15}
+SIGNAL, NULLS = 1.5, 19
 
 
-@dataclass
-class Sample:
-    values: np.ndarray  # [row, layer, width]
-    truth: np.ndarray
-    groups: np.ndarray
-
-    def features(self, corpus, site):
-        return Features(self.values[[row.number for row in corpus.rows], site.layer - 1])
-
-    def parts(self, groups, seed):
-        rows = [
-            Row("", n, label=str(int(t)), group=str(g)) for n, (t, g) in enumerate(zip(self.truth, groups, strict=True))
-        ]
-        assign_parts(rows, ["1"], SHARES, seed)
-        require_enough_groups(rows, {name: [name] for name in "01"})
-        return Parts.of(Corpus(rows, [Example((), (), (int(row.label),), row.group) for row in rows], (1,)), 3)
+def features_of(sample, corpus, site):
+    return Features(sample.values[[row.number for row in corpus.rows], site.layer - 1])
 
 
-def draw(generator, count, signal):
-    """Groups of unequal size, each with a look and a base rate of its own. Every row occurs one to three times."""
-    groups = np.repeat(np.arange(count), np.ceil(generator.lognormal(1.6, 0.7, count)).astype(int))
-    truth = generator.random(len(groups)) < generator.beta(1, 1, count)[groups]
-    values = generator.normal(size=(count, LAYERS, WIDTH))[groups] * 0.7
-    values += generator.normal(size=values.shape)
-    values[:, :, 0] += signal * truth[:, None] * np.linspace(0.6, 1, LAYERS)
-    repeated = np.repeat(np.arange(len(groups)), generator.integers(1, 4, len(groups)))
-    return Sample(values[repeated].astype(np.float32), truth[repeated], groups[repeated])
+def split(sample, rows, groups, seed):
+    rows = [replace(r, label=str(int(y)), group=str(g)) for r, y, g in zip(rows, sample.labels, groups, strict=True)]
+    assign_parts(rows, ["1"], SHARES, seed)
+    require_enough_groups(rows, {name: [name] for name in "01"})
+    return Parts.of(Corpus(rows, [Example((), (), (int(row.label),), row.group) for row in rows], (1,)), 3)
 
 
-def ours(sample, parts):
+def by_the_sweep(sample, parts):
     train = parts.train
     candidates = [(Site(layer + 1), "last", STRENGTHS) for layer in range(LAYERS)]
-    cells = sweep(
-        candidates, lambda site, _: sample.features(train, site), train.truth, parts.folds_of(train), train.jackknife
-    )
+    folds = parts.folds_of(train)
+    cells = sweep(candidates, lambda site, _: features_of(sample, train, site), train.truth, folds, train.jackknife)
     chosen = choose(cells, LAYERS + 1)
     return chosen.site, chosen.strength
 
 
 def best_on_test(sample, parts):
     def score(site):
-        linear = fit(sample.features(parts.train, site), parts.train.truth, 1.0)
-        return plain_auroc(parts.test.truth, sample.features(parts.test, site).score(linear))
+        linear = fit(features_of(sample, parts.train, site), parts.train.truth, 1.0)
+        return plain_auroc(parts.test.truth, features_of(sample, parts.test, site).score(linear))
 
     return max((Site(layer + 1) for layer in range(LAYERS)), key=score), 1.0
 
 
-def steering_passes(sample, parts, site, strength, linear, generator):
-    """The behaviour reads every dimension but the concept's, so no pass is earned."""
-    reads = unit(np.r_[0, generator.normal(size=WIDTH - 1)])
-    train, test = sample.features(parts.train, site), sample.features(parts.test, site).values
-    step = 2 * np.linalg.norm(mean_difference(train, parts.train.truth).weight)
+class Trial:
+    """One study's probe, and each rule's verdict on it."""
 
-    def effect(direction):
-        return np.tanh((test + step * direction) @ reads / 3) - np.tanh((test - step * direction) @ reads / 3)
+    def __init__(self, sample, parts, pick):
+        self.parts, (self.site, self.strength) = parts, pick(sample, parts)
+        self.train, self.test = (features_of(sample, part, self.site) for part in (parts.train, parts.test))
+        self.linear = fit(self.train, parts.train.truth, self.strength)
+        self.auroc = auroc(parts.test.truth, self.test.score(self.linear), parts.test.jackknife).estimate()
+        self.readable = readable_verdict(self.auroc).verdict == "pass"
 
-    nulls = permuted_directions(
-        train, parts.train.truth, parts.train.groups, strength, 19, int(generator.integers(2**31))
-    )
-    own = parts.test.jackknife.mean(effect(unit(linear.weight))).estimate()
-    return steering_verdict(own, np.array([effect(null).mean() for null in nulls])).verdict == "pass"
+    def true_auroc(self, population):
+        return plain_auroc(population.labels, Features(population.values[:, self.site.layer - 1]).score(self.linear))
+
+    def leaks(self):
+        """From the activations alone: the audit is not told what the texts share."""
+        train, test = (
+            Side.of_rows(features.values, part.truth, part.row_groups)
+            for features, part in ((self.train, self.parts.train), (self.test, self.parts.test))
+        )
+        neighbours = near_neighbours(self.train.values, self.test.values)
+        return is_leak(neighbour_lift(train, test, neighbours, self.strength)["lift"].estimate())
+
+    def edits_pass(self, behaviours, seed):
+        """The rules of `causal` and of `reliance`, for each behaviour, given as the direction that it reads."""
+        train, test, values = self.parts.train, self.parts.test, self.test.values
+        step = 2 * np.linalg.norm(mean_difference(self.train, train.truth).weight)
+        directions = permuted_directions(self.train, train.truth, train.groups, self.strength, NULLS, seed)
+        removals = erasers(self.train, train.truth, train.groups, random=3, matched=NULLS, seed=seed)
+        for reads in behaviours:
+            steered, costs = [], []
+            for direction in (unit(self.linear.weight), *directions):
+                up, down = (np.tanh((values + sign * step * direction) @ reads / 3) for sign in (1, -1))
+                steered.append(test.jackknife.mean(up - down))
+            for eraser in (*removals["concept"], *removals["random"], *removals["matched"]):
+                erased = values - np.outer((values - eraser.centre) @ eraser.read, eraser.write)
+                change = np.tanh(values @ reads / 3) - np.tanh(erased @ reads / 3)
+                costs.append(test.jackknife.class_gap(change, test.truth))
+            yield [
+                against_nulls(own.estimate(), np.array([null.value for null in nulls])) == "pass"
+                for own, *nulls in (steered, costs)
+            ]
 
 
-def study(test_groups, signal, seed):
-    generator = np.random.default_rng([test_groups, int(signal > 0), seed])
+def study(name, signal, seed):
+    design, generator = DESIGNS[name], np.random.default_rng([list(DESIGNS).index(name), int(signal > 0), seed])
     while True:  # a study that probeworks would refuse as too small is drawn again
-        sample = draw(generator, round(test_groups / SHARES[TEST]), signal)
+        sample = design.draw(generator, design.families, signal)
+        rows = design.rows(sample, generator)
         try:
-            grouped = sample.parts(sample.groups, seed)
+            grouped = split(sample, rows, group_rows(rows).components, seed)
+            break
         except StudyError:
             continue
-        if len(set(grouped.test.groups)) == test_groups:
-            break
-    population, rows = draw(generator, 4000, signal), []
-    by_row = sample.parts(np.arange(len(sample.truth)), seed)
-    for method, parts, pick in (("probeworks", grouped, ours), ("by row, best on test", by_row, best_on_test)):
-        site, strength = pick(sample, parts)
-        linear = fit(sample.features(parts.train, site), parts.train.truth, strength)
-        found = auroc(
-            parts.test.truth, sample.features(parts.test, site).score(linear), parts.test.jackknife
-        ).estimate()
-        true = plain_auroc(population.truth, Features(population.values[:, site.layer - 1]).score(linear))
-        readable = readable_verdict(found).verdict == "pass"
-        steers = steering_passes(sample, parts, site, strength, linear, generator)
-        if signal:
-            rates = {"covers": found.low <= true <= found.high, "readable: real": readable, "causal: unused": steers}
-        else:
-            rates = {"readable: null": readable, "causal: null": steers}
-        rows += [(method, test_groups, rate, value) for rate, value in rates.items()]
-    return rows
+    ours = Trial(sample, grouped, by_the_sweep)
+    careless = Trial(sample, split(sample, rows, np.arange(len(rows)), seed), best_on_test)
+    width = sample.values.shape[2]
+    # One behaviour reads every dimension but the concept's, so no pass is earned. The other reads the concept too.
+    unused = unit(np.r_[0, generator.normal(size=width - 1)])
+    idle, active = ours.edits_pass([unused, unit(np.r_[2, unused[1:]])], seed)
+    if not signal:
+        rates = {"readable: null": ours.readable, "careless: null": careless.readable, "causal: null": idle[0]}
+        rates |= {"reliance: null": idle[1], "leakage: null": ours.leaks()}
+        if design.row:
+            rates["leakage: by row"] = Trial(sample, careless.parts, by_the_sweep).leaks()
+    else:
+        true = ours.true_auroc(design.draw(generator, 3000, signal))
+        rates = {"true AUROC": true, "covers": ours.auroc.low <= true <= ours.auroc.high}
+        rates["readable: real"] = ours.readable
+        rates |= {"causal: unused": idle[0], "causal: used": active[0], "reliance: unused": idle[1]}
+        rates |= {"reliance: used": active[1], "leakage: real": ours.leaks()}
+    return [(name, rate, float(value)) for rate, value in rates.items()]
 
 
-def simulate(studies, sizes=(6, 10, 30), cores=-1):
-    jobs = (delayed(study)(size, signal, seed) for size in sizes for signal in (0, 1.5) for seed in range(studies))
+def simulate(studies, designs=tuple(DESIGNS), cores=-1):
+    jobs = (delayed(study)(name, signal, seed) for name in designs for signal in (0, SIGNAL) for seed in range(studies))
     rows = [row for found in Parallel(cores)(jobs) for row in found]
-    table = pd.DataFrame(rows, columns=["method", "test groups", "rate", "value"])
-    return table.pivot_table("value", ["method", "test groups"], "rate", sort=False)
+    return pd.DataFrame(rows, columns=["design", "rate", "value"]).pivot_table("value", "design", "rate", sort=False)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=500, help="of each size, with and without a signal")
+    parser.add_argument("--studies", type=int, default=500, help="of each design, with and without a signal")
     parser.add_argument("--cores", type=int, default=-1)
     arguments = parser.parse_args()
     print(simulate(arguments.studies, cores=arguments.cores).to_string(float_format="{:.1%}".format))

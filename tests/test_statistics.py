@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from calibration import simulate
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -11,15 +12,14 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.calibration import simulate
-from probeworks.audits.ledger import record, settings_scored, sketch
+from probeworks.audits.ledger import attempts, record, sketch
 from probeworks.data.rows import Row
 from probeworks.errors import StudyError
 from probeworks.model.example import Example
 from probeworks.parallel import side_by_side
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
-from probeworks.probing.fit import cross_validate, fit
+from probeworks.probing.fit import cross_validate, fit, permuted_labels
 from probeworks.probing.predictions import span_metrics
 from probeworks.probing.readability import Cell, choose
 from probeworks.sites import Site
@@ -138,19 +138,59 @@ def test_span_metrics_count_spans():
 
 
 def test_the_ledger_counts_settings_and_not_retries(tmp_path):
-    test = [f"text {i}" for i in range(200)]
+    test, ledger = [f"text {i}" for i in range(200)], tmp_path / "study" / "ledger"
     for settings, texts in (("a", test), ("a", test), ("b", test[5:]), ("c", ["other"])):
-        record(tmp_path, settings, sketch(texts))
-    assert settings_scored(tmp_path, sketch(test)) == 2
+        record(ledger, settings, sketch(texts), sketch(test), {"seed": 0})
+    assert attempts(ledger, sketch(test), sketch(test))["settings_scored"] == 2
 
 
 def test_in_simulation_a_careless_split_finds_what_is_not_there_and_ours_does_not():
-    rates = simulate(25, sizes=[6], cores=1)["readable: null"].droplevel(1)
-    assert rates["probeworks"] <= 0.12
-    assert rates["by row, best on test"] > 0.5
+    rates = simulate(25, ["mixed groups, 6 in test"], cores=1).iloc[0]
+    assert rates["readable: null"] <= 0.12
+    assert rates["careless: null"] > 0.5
 
 
 def test_work_side_by_side_comes_back_in_order_and_so_do_its_errors():
     assert list(side_by_side(pow, ((n, 2) for n in range(20)), 3)) == [n * n for n in range(20)]
     with pytest.raises(ZeroDivisionError):
         list(side_by_side(divmod, [(1, 1), (1, 0)], 2))
+
+
+@pytest.mark.parametrize(("positives", "shift", "spread"), [(2, 0, 1), (3, 0, 1), (3, 1, 1), (5, 3, 2), (10, 3, 2)])
+def test_intervals_cover_with_few_positives_that_are_each_logged_several_times(positives, shift, spread):
+    generator, labels = np.random.default_rng(0), np.arange(60) < positives
+    true, found = stats.norm.cdf(shift / np.hypot(1, spread)), []
+    for _ in range(300):
+        scores = generator.normal(size=60) * np.where(labels, spread, 1) + shift * labels
+        rows = np.repeat(np.arange(60), generator.integers(1, 4, 60))
+        found.append(auroc(labels[rows], scores[rows], Jackknife(rows)).estimate())
+    assert np.mean([one.low <= true <= one.high for one in found]) >= 0.94
+    if shift and positives >= 5:  # and not by being uselessly wide
+        assert np.mean([one.low > 0.5 for one in found]) > 0.4
+
+
+def test_a_rate_is_no_surer_than_wilsons_interval_and_a_difference_knows_how_few_groups_it_has():
+    jackknife, among = Jackknife(np.arange(100) // 4), np.arange(100) < 12
+    rate = jackknife.share(np.arange(100) % 2 == 0, among)  # every group agrees, by chance
+    assert rate.estimate()[1:] == pytest.approx(stats.binomtest(6, 12).proportion_ci(method="wilson"))
+    difference = rate - jackknife.share(np.arange(100) < 5, among)
+    assert difference.half_width() / difference.standard_error == pytest.approx(stats.t.ppf(0.975, 2))
+
+
+def test_one_mixed_group_leaves_permuted_labels_as_alike_within_groups_as_the_real_ones():
+    groups = np.repeat(np.arange(40), 10)
+    labels, generator = groups % 2 == 0, np.random.default_rng(0)
+    labels[0] = False
+    draws = np.array([permuted_labels(labels, groups, generator) for _ in range(50)])
+    positives = draws.reshape(50, 40, 10).sum(axis=2)
+    assert (np.sort(positives) == np.sort(labels.reshape(40, 10).sum(axis=1))).all()
+    assert np.mean(draws == labels) == pytest.approx(0.5, abs=0.05)
+
+
+def test_permuted_labels_swap_within_pairs_and_keep_a_rare_class():
+    generator, pairs = np.random.default_rng(0), np.arange(400) % 2 == 0
+    swapped = permuted_labels(pairs, np.arange(400) // 2, generator)
+    assert (swapped[::2] != swapped[1::2]).all()
+    assert np.mean(swapped == pairs) == pytest.approx(0.5, abs=0.1)
+    groups, rare = np.r_[np.zeros(50, int), np.arange(1, 21)], np.arange(70) == 0
+    assert all(permuted_labels(rare, groups, generator).any() for _ in range(10))
