@@ -116,6 +116,16 @@ def test_the_sweep_gives_the_scores_of_a_plain_scikit_learn_loop(rows, device):
     assert tried == [1e-3, 0.1]
 
 
+def test_a_fit_converges_where_float32_shows_no_more_change_in_the_loss():
+    for seed in range(130):
+        generator = np.random.default_rng(seed)
+        values = generator.normal(size=(200, 8)) @ generator.normal(size=(8, 512))
+        values += 0.3 * generator.normal(size=values.shape)
+        features, truth = Features(values.astype(np.float32)), generator.random(200) < 0.45
+        quick, precise = (features.score(fit(features, truth, 1e-4, final=final)) for final in (False, True))
+        assert quick == pytest.approx(precise, abs=0.01)
+
+
 def test_an_unconverged_fit_is_never_a_result(monkeypatch):
     generator, truth = np.random.default_rng(0), np.arange(200) % 2 == 0
     features = Features((generator.normal(size=(200, 20)) + truth[:, None]) @ generator.normal(size=(20, 20)))

@@ -67,23 +67,24 @@ def fit_path(
     precise = final and features.values.size * 8 <= PRECISE_BYTES
     values, mean, scale = _standardise(features.values, np.float64 if precise else np.float32)
     balance = np.where(truth, 0.5 / truth.mean(), 0.5 / (1 - truth.mean()))
-    solver = LogisticRegression(
-        solver="newton-cg" if precise else "lbfgs",
-        tol=FINAL_TOLERANCE if precise else SWEEP_TOLERANCE,
-        max_iter=MOST_ITERATIONS,
-        warm_start=True,
-    )
+    tolerance = FINAL_TOLERANCE if precise else SWEEP_TOLERANCE
+    solver = LogisticRegression(tol=tolerance, max_iter=MOST_ITERATIONS, warm_start=True)
     path: list[Linear | None] = []
     given, on_device = _placed((values, truth, balance), device), device is not None
     for strength in strengths:
-        solver.C = strength
+        solver.C, solver.solver = strength, "newton-cg" if precise else "lbfgs"
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True, array_api_dispatch=on_device):
             solver.fit(*given)
         if on_device:
             solver.coef_, solver.intercept_ = solver.coef_.cpu().numpy(), solver.intercept_.cpu().numpy()
+        is_converged = _converged(solver, values, truth, balance)
+        if not is_converged and solver.n_iter_[0] < MOST_ITERATIONS:
+            # L-BFGS stops once float32 shows no change in the loss. Newton's method goes by the gradient.
+            solver.set_params(solver="newton-cg").fit(values, truth, balance)
+            is_converged = _converged(solver, values, truth, balance)
         weight = solver.coef_[0].astype(float) / scale
         linear = Linear(weight, float(solver.intercept_[0] - np.sum(weight * mean)))
-        path.append(linear if _converged(solver, values, truth, balance) else None)
+        path.append(linear if is_converged else None)
     return path
 
 
