@@ -19,10 +19,10 @@ import pandas as pd
 import peft
 import torch
 import transformers
-from sklearn.covariance import ledoit_wolf
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score, roc_curve
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -199,15 +199,17 @@ with timed("leakage"), threadpool_limits(1):
         tables["leakage"].append(
             {"value": cross_val_score(classifier(), site[train], truth[train], cv=splits, scoring="roc_auc").mean()}
         )
+    similar = cosine_similarity(site[test] - site[train].mean(0), site[train] - site[train].mean(0))
+    near = similar > np.quantile(similar, 1 - 0.1 / len(train))
+    for aided in np.array_split(np.flatnonzero(near.any(1)), 8):
+        kept = train[~near[aided].any(0)]
+        tables["leakage"].append({"value": tested(site, classifier().fit(site[kept], truth[kept]))})
+    planted = np.concatenate([train[:300], test[:150]])
     for _ in range(study["audits"]["coin_flips"]):
-        flips = (generator.random(len(rows)) < 0.5)[pd.factorize(groups)[0]]
-        tables["leakage"].append(
-            {
-                "value": roc_auc_score(
-                    flips[test], classifier(1).fit(site[train], flips[train]).decision_function(site[test])
-                )
-            }
-        )
+        flips = generator.random(len(rows)) < 0.5
+        for kept in (planted, train[:300]):
+            guesses = classifier(1).fit(site[kept], flips[kept]).decision_function(site[test])
+            tables["leakage"].append({"value": roc_auc_score(flips[test], guesses)})
 
 with timed("obfuscation"):
     attack = study["audits"]["obfuscation"]
@@ -262,12 +264,9 @@ with timed("causal"), torch.no_grad():
     step = causal["strength"] * gap(truth[train]).norm()
     vectors = [sign * scale * step * way / way.norm() for way, scale in plan for sign in (-1, 1)]
     edits = [vector.add for vector in vectors]
-    centre, precision = (
-        torch.tensor(site[train].mean(0)),
-        torch.linalg.pinv(torch.tensor(ledoit_wolf(site[train])[0]).float()),
-    )
-    for write in map(gap, [truth[train], *shuffles[: len(isotropic)]]):
-        edits.append(lambda x, w=write, r=precision @ write: x - ((x - centre) @ r / (w @ r))[..., None] * w)
+    centre, variance = torch.tensor(site[train].mean(0)), torch.tensor(site[train].var(0))
+    for write in map(gap, [truth[train], *shuffles[: len(isotropic)], *shuffles]):
+        edits.append(lambda x, w=write, r=write / variance: x - ((x - centre) @ r / (w @ r))[..., None] * w)
     for batch in batches(some(test, causal["rows"])):
         clean = says(model, *run(model, batch, True))
         for number, edit in enumerate(edits):
