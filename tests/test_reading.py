@@ -304,3 +304,17 @@ def test_init_reads_what_pandas_writes(write):
     write(TABLE.rename(columns={"text": "review", "label": "verdict"}))
     data = load_study(probeworks.init("a.csv")).data
     assert (data.text, data.label) == ("review", "verdict")
+
+
+@pytest.mark.parametrize(
+    ("columns", "group"),
+    [
+        ({"film": lambda n: f"Film {n // 4}"}, "film"),
+        ({"film": lambda n: f"Film {n // 4}", "user_id": lambda n: n % 50}, "user_id"),
+        ({"id": lambda n: n, "genre": lambda n: "abcde"[n % 5], "words": lambda n: n % 40, "note": lambda _: ""}, None),
+    ],
+)
+def test_init_groups_by_a_column_that_ties_rows_and_not_by_a_key_a_category_or_a_count(columns, group):
+    rows = [{"text": f"this is text {n}", "label": n % 2} | {k: f(n) for k, f in columns.items()} for n in range(200)]
+    pd.DataFrame(rows).to_csv("a.csv", index=False)
+    assert load_study(probeworks.init("a.csv")).data.group == group

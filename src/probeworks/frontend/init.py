@@ -3,17 +3,20 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from probeworks.config.schema import Data
 from probeworks.data.content import as_row, decoded_list
 from probeworks.data.files import read_file
 from probeworks.data.labels import MOST_CLASSES, flagged_classes, label_key
+from probeworks.data.links import FEW_NAMES, most_holders
 from probeworks.data.records import Column, Sheet, cell_word, column_key
 from probeworks.errors import StudyError, listing
 
 DEFAULT_MODEL = "openai-community/gpt2"
 _LABEL_NAMES = re.compile(r"label|class|categor|target|tag|sentiment")
+_GROUP_NAMES = re.compile(r"group|author|user|speaker|subject|patient|doc|session|conversation|(\b|_)id\b")
 _INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas writes for its index, and reads back
 _STUDY = """\
 # Written by `probeworks init`. The columns are guesses: read them, then run `probeworks check {file}`.
@@ -23,7 +26,7 @@ data:
   path: {path}
   text: {text}
   label: {label}  # {classes}
-{positive}  # group: COLUMN  # rows that share it stay on one side of the split; other columns: {others}
+{positive}  {group}  # rows that share it stay on one side of the split; other columns: {others}
 stages: []  # the costly ones are off; turn them on with [audits, arms, heads]
 
 # What the model should do with the concept. The causal audit needs it.
@@ -77,6 +80,20 @@ def _guess(sheet: Sheet) -> tuple[Column, Column, Counter[str]]:
     return text, label, counts[label]
 
 
+def _guess_group(sheet: Sheet, columns: Sequence[Column]) -> Column | None:
+    """A column that ties most rows to a few others, as an author's name does. A needless group costs a little power,
+    and a missing one can cost the result."""
+    ranks = {}
+    for column in columns:
+        sizes = Counter(word for record in sheet.records if (word := cell_word(record[column])))
+        is_named = bool(_GROUP_NAMES.search(str(column).lower()))
+        is_measured = not is_named and not any(character.isalpha() for word in sizes for character in word)
+        tied = sum(size for size in sizes.values() if 1 < size <= most_holders(len(sheet.records)))
+        if len(sizes) > FEW_NAMES and tied > len(sheet.records) / 2 and not is_measured:
+            ranks[column] = (not is_named, len(sizes))
+    return min(ranks, key=ranks.__getitem__, default=None)
+
+
 def init(data: str | Path, output: str | Path = "study.yaml", *, model: str = DEFAULT_MODEL) -> Path:
     """Write a commented study file for a data file, with the costly stages off."""
     if Path(output).exists():
@@ -93,9 +110,12 @@ def init(data: str | Path, output: str | Path = "study.yaml", *, model: str = DE
         positive = f"  positive: {_written(rarer)}  # the class to flag; this is the rarer\n"
     name = re.sub(r"\W+", "-", Path(data).name.partition(".")[0]).strip("-")[:60] or "study"
     values = {"name": name, "model": model, "path": str(data), "text": text, "label": label, "file": str(output)}
-    others = listing(column for column in sheet.columns if column not in (text, label, "")) or "none"
+    others = [column for column in sheet.columns if column not in (text, label, "")]
+    group = _guess_group(sheet, others)
     written = {key: _written(value) for key, value in values.items()}
+    written["group"] = "# group: COLUMN" if group is None else f"group: {_written(group)}"
+    written["others"] = listing(column for column in others if column != group) or "none"
     Path(output).write_text(
-        _STUDY.format(**written, positive=positive, others=others, classes=listing(sorted(classes))), encoding="utf-8"
+        _STUDY.format(**written, positive=positive, classes=listing(sorted(classes))), encoding="utf-8"
     )
     return Path(output)
