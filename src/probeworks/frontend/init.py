@@ -43,7 +43,7 @@ def _written(value: object) -> str:
 def _read(source: str) -> Sheet:
     """A first row whose last cell comes again below it is data, not a header."""
     sheet = read_file(source, [], Data())
-    last = sheet.columns[-1] if sheet.columns else ""
+    last = next((column for column in reversed(sheet.columns) if column != ""), None)
     if isinstance(last, str) and any(cell_word(record[last]) == last for record in sheet.records[:1000]):
         return read_file(source, [0], Data())
     return sheet
