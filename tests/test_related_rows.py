@@ -144,7 +144,8 @@ def test_a_transfer_row_that_shares_a_passage_with_training_is_left_out():
     more = {"passage": SHARED[::4], "claim": phrases(100, 7), "label": FLIPS[::4]}
     pd.DataFrame(more).to_csv("more.csv", index=False)
     facts = load_dataset(parse_study({**study, "transfer": {"more": "more.csv"}}), Path()).facts
-    assert facts["transfer"]["more"]["overlapping"] == 100 - facts["parts"]["test"]["groups"]
+    assert facts["groups"] == FAMILIES
+    assert facts["transfer"]["more"]["overlapping"] == FAMILIES - facts["parts"]["test"]["groups"]
 
 
 @pytest.fixture(scope="module")
