@@ -12,17 +12,17 @@ from probeworks.audits.directions import against_nulls, permuted_directions, uni
 from probeworks.audits.erasure import erasers
 from probeworks.audits.leakage import Side, is_leak, neighbour_lift
 from probeworks.audits.neighbours import near_neighbours
+from probeworks.common.errors import StudyError
 from probeworks.data.grouping import group_rows
 from probeworks.data.split import assign_parts, require_enough_groups
-from probeworks.errors import StudyError
 from probeworks.model.example import Example
+from probeworks.model.sites import Site
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import readable_verdict
 from probeworks.probing.features import Features
 from probeworks.probing.fit import fit, mean_difference
 from probeworks.probing.parts import Parts
 from probeworks.probing.readability import choose, sweep
-from probeworks.sites import Site
 from probeworks.stats.metrics import auroc, plain_auroc
 
 STRENGTHS = (0.01, 1.0)

@@ -16,9 +16,9 @@ from inputs import extraction_cases
 import probeworks
 from probeworks.model.anatomy import LINEAR
 from probeworks.model.kernels import onednn_product
+from probeworks.model.sites import Site
 from probeworks.model.tokenise import rows_from
 from probeworks.probing.probe import Probe
-from probeworks.sites import Site
 
 HERE = Path(__file__).resolve().parent
 

@@ -15,7 +15,7 @@ from extraction import product_rate
 from inputs import made_up
 
 from probeworks.config.loading import load_study, read_settings
-from probeworks.tables import read_table
+from probeworks.results.tables import read_table
 from probeworks.workflow.launch import usable_cores
 from probeworks.workflow.machine import RUNS_MODEL
 from probeworks.workflow.places import WORKFLOW, Results

@@ -16,18 +16,18 @@ from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
 from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
 from probeworks.arms.outcome import Hinge, evasion_verdict, specificity_verdict
 from probeworks.arms.readings import probe_and_task_readings
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Training
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
 from probeworks.model.anatomy import relative_error
 from probeworks.model.example import Example
+from probeworks.model.sites import Site
 from probeworks.probing.apply import site_features
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.fit import fit
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.sites import Site
 from probeworks.stats.intervals import Jackknife
 
 ARMS_ONLY = {"stages": ["arms"], "probe": {"layers": [2], "position_rows": 0, "baselines": []}}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.nn.functional import cross_entropy
 
 import probeworks
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.model.example import Continuation, Example
 from probeworks.model.extract import activations
 from probeworks.model.forward import checkpoint, forward
@@ -21,7 +21,7 @@ from probeworks.model.kernels import use_fast_kernels
 from probeworks.model.layout import lay_out
 from probeworks.model.outputs import Requests, choice_log_probs
 from probeworks.model.passes import gather
-from probeworks.sites import SURPRISAL, Site
+from probeworks.model.sites import SURPRISAL, Site
 
 TEXTS = [*tiny.reviews(40).text, "the film", "the film", "the film was superb", "the <s> film 🙂"]
 TOKENIZER = tiny.tokenizer()

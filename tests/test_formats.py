@@ -8,10 +8,10 @@ import pytest
 import tiny
 
 import probeworks
-from probeworks.audits.ledger import attempts
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import read_json, write_json
 from probeworks.config.schema import Report
-from probeworks.errors import StudyError
-from probeworks.storage import read_json, write_json
+from probeworks.results.ledger import attempts
 from probeworks.workflow.places import Results
 from probeworks.workflow.plan import Plan
 from probeworks.workflow.runner import execute

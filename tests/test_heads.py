@@ -10,9 +10,9 @@ from probeworks.heads.change import change_table
 from probeworks.heads.intervene import head_sets, score_changes
 from probeworks.heads.measure import measure_heads
 from probeworks.model.example import Example
+from probeworks.model.sites import HEADS, Site
 from probeworks.probing.apply import score_examples
 from probeworks.probing.probe import Probe
-from probeworks.sites import HEADS, Site
 from probeworks.stats.intervals import Jackknife
 
 SEQUENCES = [(0, 7, 8, 9, 10, 11), (0, 7, 8, 30), (0, 40, 41, 42, 43, 44, 45, 46)]

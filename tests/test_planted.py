@@ -14,10 +14,10 @@ from probeworks.audits.stream import stream_examples, stream_verdict
 from probeworks.cache.store import Store
 from probeworks.model.example import Example
 from probeworks.model.loading import load_model
+from probeworks.model.sites import Site
 from probeworks.probing.features import Features
 from probeworks.probing.fit import fit
 from probeworks.probing.probe import Probe
-from probeworks.sites import Site
 from probeworks.stats.intervals import Estimate
 from probeworks.stats.metrics import plain_auroc
 

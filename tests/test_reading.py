@@ -16,12 +16,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import probeworks
+from probeworks.common.errors import StudyError
 from probeworks.config.loading import load_study
 from probeworks.config.schema import Data
 from probeworks.data.delimited import read_delimited
 from probeworks.data.reading import Reader
-from probeworks.errors import StudyError
-from probeworks.tables import read_table, write_table
+from probeworks.results.tables import read_table, write_table
 
 TEXTS = ["A café, naïve; déjà vu", 'He said "no" twice', "NA", "null", "two\nlines", "None", "it costs €5"]
 LABELS = ["yes", "no", "yes", "no", "yes", "no", "yes"]

@@ -10,9 +10,9 @@ import pytest
 import tiny
 
 import probeworks
+from probeworks.common.errors import StudyError
 from probeworks.config.loading import parse_study
 from probeworks.data.dataset import load_dataset
-from probeworks.errors import StudyError
 
 FAMILIES, MEMBERS = 100, 4
 FAMILY = np.arange(FAMILIES * MEMBERS) // MEMBERS

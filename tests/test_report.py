@@ -12,9 +12,9 @@ import tiny
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Report
-from probeworks.errors import StudyError
-from probeworks.tables import read_table, write_table
+from probeworks.results.tables import read_table, write_table
 from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.plan import Plan
 from probeworks.workflow.runner import execute

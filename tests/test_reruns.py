@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 import tiny
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.workflow import runner, sources
 
 MODEL_JOBS = (

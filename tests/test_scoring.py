@@ -18,8 +18,8 @@ import torch
 import transformers
 
 import probeworks
-from probeworks.cli import main
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
+from probeworks.frontend.cli import main
 
 TEXTS = ["the film was superb, and warm", "a dreary plot", "the cast was bold"]
 QUICK = {"stages": [], "behaviour": None, "probe": {"layers": [2], "baselines": [], "position_rows": 0}}

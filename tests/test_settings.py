@@ -7,7 +7,7 @@ import pytest
 import tiny
 
 import probeworks
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 
 QUICK = {"stages": [], "behaviour": None, "probe": {"layers": [2], "baselines": [], "position_rows": 0}}
 

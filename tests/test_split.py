@@ -12,11 +12,11 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
+from probeworks.common.errors import StudyError
 from probeworks.config.loading import parse_study
 from probeworks.data import duplicates
 from probeworks.data.dataset import load_dataset
 from probeworks.data.split import assign_folds
-from probeworks.errors import StudyError
 
 
 def load(table, **data):

@@ -12,17 +12,17 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from probeworks.audits.ledger import attempts, record, sketch
+from probeworks.common.errors import StudyError
+from probeworks.common.parallel import side_by_side
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
 from probeworks.model.example import Example
-from probeworks.parallel import side_by_side
+from probeworks.model.sites import Site
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.fit import cross_validate, fit, permuted_labels
 from probeworks.probing.predictions import span_metrics
 from probeworks.probing.readability import Cell, choose
-from probeworks.sites import Site
+from probeworks.results.ledger import attempts, record, sketch
 from probeworks.stats.intervals import Jackknife, Resampled, across_seeds, mean_of
 from probeworks.stats.metrics import auroc, balanced_threshold, classification_metrics, strict_threshold
 

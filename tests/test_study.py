@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import probeworks
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 
 INTERFACE = {
     "split": "row group part",

@@ -4,10 +4,10 @@ import pytest
 import tiny
 
 import probeworks
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Read
 from probeworks.data.content import as_row, read_by_rule
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
 
 CHAT = [
     {"role": "user", "content": "the film"},

@@ -16,11 +16,11 @@ from fault_trial import trial
 from filelock import FileLock
 
 import probeworks
-from probeworks.cli import main
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import FORMAT_VERSION
 from probeworks.config.loading import load_study
 from probeworks.config.reference import reference
-from probeworks.errors import StudyError
-from probeworks.storage import FORMAT_VERSION
+from probeworks.frontend.cli import main
 from probeworks.workflow.machine import gpus, memory_mb, minutes, own_gpu
 from probeworks.workflow.places import WORKFLOW
 

@@ -12,7 +12,7 @@ import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from probeworks.config.loading import merge, parse_study
-from probeworks.tables import read_table
+from probeworks.results.tables import read_table
 from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.plan import Plan
 from probeworks.workflow.runner import execute

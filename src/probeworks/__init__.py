@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probeworks.audits.stream import stream
-    from probeworks.errors import StudyError
+    from probeworks.common.errors import StudyError
     from probeworks.frontend.check import check
     from probeworks.frontend.init import init
     from probeworks.frontend.score import score
@@ -29,7 +29,7 @@ __all__ = [
 
 # Imported on first use: scheduling and the report must not pay for torch.
 _HOMES = {
-    "StudyError": "errors",
+    "StudyError": "common.errors",
     "build_report": "workflow.launch",
     "check": "frontend.check",
     "extract": "model.extract",

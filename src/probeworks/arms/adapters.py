@@ -11,12 +11,12 @@ import peft
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Training
-from probeworks.errors import StudyError, listing
 from probeworks.model.anatomy import LINEAR
 from probeworks.model.core import Model
 from probeworks.model.kernels import is_ordinary, linear
-from probeworks.sites import Site
+from probeworks.model.sites import Site
 
 NEAREST_BLOCKS = 4
 

@@ -8,8 +8,8 @@ from scipy.stats import rankdata
 
 from probeworks.arms.outcome import Arms, reading
 from probeworks.config.schema import Claim
-from probeworks.margins import LOSS_MARGIN
 from probeworks.stats.intervals import Estimate, Resampled, across_seeds
+from probeworks.stats.margins import LOSS_MARGIN
 
 Forecast = Mapping[str, Any]
 

@@ -10,7 +10,7 @@ from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Checkpoint, Start, from_the_embeddings
 from probeworks.model.layout import Batch
-from probeworks.sites import Site
+from probeworks.model.sites import Site
 
 
 class FrozenBlocks:

@@ -15,9 +15,9 @@ from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, kl_divergence
 from probeworks.model.passes import gather
 from probeworks.model.pooling import pool
+from probeworks.model.sites import stored_pooling
 from probeworks.probing.features import Features
 from probeworks.probing.probe import Probe
-from probeworks.sites import stored_pooling
 
 
 def measure(

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from probeworks.arms.readings import Readings
-from probeworks.margins import (
+from probeworks.probing.evaluation import useless_threshold
+from probeworks.stats.intervals import Resampled, across_seeds, unseen_share
+from probeworks.stats.margins import (
     AUROC_MARGIN,
     LEAST_CONTROL_FALL,
     LEAST_HINGE_FALL,
@@ -13,9 +15,7 @@ from probeworks.margins import (
     RECALL_MARGIN,
     USEFUL_AUROC,
 )
-from probeworks.probing.evaluation import useless_threshold
-from probeworks.stats.intervals import Resampled, across_seeds, unseen_share
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 
 Arms = Mapping[str, Sequence[Readings]]  # each arm's readings, seed by seed; `base` repeats its one
 

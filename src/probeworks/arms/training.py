@@ -13,10 +13,10 @@ from safetensors import SafetensorError, safe_open
 
 from probeworks.arms.adapters import trainable
 from probeworks.arms.objective import Objective, schedule_rows
+from probeworks.common.errors import StudyError
+from probeworks.common.progress import Progress, log
+from probeworks.common.storage import FORMAT_VERSION, write_atomic
 from probeworks.config.schema import Training
-from probeworks.errors import StudyError
-from probeworks.progress import Progress, log
-from probeworks.storage import FORMAT_VERSION, write_atomic
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 MOST_GRADIENT_NORM = 1.0

@@ -18,15 +18,15 @@ from probeworks.model.forward import checkpoint, forward
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, choice_log_probs, preference
 from probeworks.model.passes import gather
+from probeworks.model.sites import ATTENTION, MLP, RESIDUAL
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.fit import mean_difference
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.sites import ATTENTION, MLP, RESIDUAL
 from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
 from probeworks.stats.metrics import auroc
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 
 CURVE = (0.5, 1.0, 2.0)  # times the deciding strength
 NO_KL = 1e-6

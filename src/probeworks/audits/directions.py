@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from probeworks.margins import STEERING_SIGNIFICANCE
 from probeworks.probing.features import Features
 from probeworks.probing.fit import fit, permuted_labels
 from probeworks.stats.intervals import Estimate
-from probeworks.verdict import Verdict
+from probeworks.stats.margins import STEERING_SIGNIFICANCE
+from probeworks.stats.verdict import Verdict
 
 
 def unit(vector: np.ndarray) -> np.ndarray:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from probeworks.audits.directions import against_nulls, permutation_p
-from probeworks.margins import ERASED_WITHIN
 from probeworks.probing.features import Features
 from probeworks.probing.fit import mean_difference, permuted_labels, standard_scale
 from probeworks.stats.intervals import Estimate
-from probeworks.verdict import Verdict
+from probeworks.stats.margins import ERASED_WITHIN
+from probeworks.stats.verdict import Verdict
 
 
 @dataclass(frozen=True)

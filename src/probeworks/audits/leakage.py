@@ -12,12 +12,12 @@ from probeworks.audits.neighbours import near_neighbours
 from probeworks.data.links import whole_text
 from probeworks.data.rows import Row
 from probeworks.data.split import assign_folds
-from probeworks.margins import CLEAR_LIFT, LEAST_LIFT
 from probeworks.probing.features import Features
 from probeworks.probing.fit import cross_validate, fit, unconverged
 from probeworks.stats.intervals import Estimate, Jackknife, Resampled, across_seeds
+from probeworks.stats.margins import CLEAR_LIFT, LEAST_LIFT
 from probeworks.stats.metrics import auroc
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 
 CROSSINGS = {"group": "shared groups", "copy": "copies", "same_input": "equal inputs", "near_copy": "near-copies"}
 REFITS = 8  # each leaves out the neighbours of only some test rows, so that most of `train` stays

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probeworks.margins import STRONG_EVASION, TOLERATED_EVASION
+from probeworks.common.progress import Progress
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Trace, forward
@@ -17,9 +17,9 @@ from probeworks.model.pooling import pooled_slots
 from probeworks.probing.evaluation import useless_threshold
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.progress import Progress
 from probeworks.stats.intervals import Estimate, Jackknife, Resampled
-from probeworks.verdict import Verdict
+from probeworks.stats.margins import STRONG_EVASION, TOLERATED_EVASION
+from probeworks.stats.verdict import Verdict
 
 Outcome = Mapping[str, np.ndarray]  # an entry for each attacked row
 

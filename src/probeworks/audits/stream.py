@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probeworks.common.errors import StudyError
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
 from probeworks.model.anatomy import tolerance
 from probeworks.model.chat import reply_opening
 from probeworks.model.core import Model
@@ -20,7 +20,7 @@ from probeworks.model.layout import Batch
 from probeworks.probing.apply import require_same_model, rows_for, score_examples, tokenise_for
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 
 
 @dataclass(frozen=True)

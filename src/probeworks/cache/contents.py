@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from probeworks.cache.store import sequence_key
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import MAIN, Study
-from probeworks.errors import StudyError
 from probeworks.model.example import Example
+from probeworks.model.sites import POSITIONS, Site, stored_pooling
 from probeworks.probing.corpus import Corpus
-from probeworks.sites import POSITIONS, Site, stored_pooling
 
 MOST_FROZEN_BYTES = 512 << 20  # of frozen blocks' outputs. Past this they are computed in every pass, to bound memory.
 

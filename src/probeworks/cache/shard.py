@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from probeworks.storage import FORMAT_VERSION, digest, write_atomic
+from probeworks.common.storage import FORMAT_VERSION, digest, write_atomic
 
 KEY_BYTES = 16
 

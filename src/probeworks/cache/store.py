@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from probeworks.cache.shard import KEY_BYTES, DamagedShard, Shard
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
+from probeworks.common.progress import Progress, log
 from probeworks.model.example import Example
+from probeworks.model.sites import SURPRISAL, Site, stored_pooling
 from probeworks.probing.features import Features
-from probeworks.progress import Progress, log
-from probeworks.sites import SURPRISAL, Site, stored_pooling
 
 if TYPE_CHECKING:
     from probeworks.model.core import Model

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import yaml
 from pydantic import ValidationError
 
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Settings, Study
 from probeworks.config.unused import refuse_unused, unused_settings
-from probeworks.errors import StudyError
 
 
 class _AsWritten(yaml.SafeLoader):

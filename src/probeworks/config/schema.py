@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from probeworks.sites import Pooling
+from probeworks.model.sites import Pooling
 
 MAIN = "main"  # the name of the study's own data, beside the transfer sets
 EXAMPLE_PREFIX, DATASET_PREFIX = "example:", "dataset:"

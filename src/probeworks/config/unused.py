@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Data, Settings, Study
-from probeworks.errors import StudyError
-from probeworks.sites import ATTENTION, MLP, RESIDUAL
+from probeworks.model.sites import ATTENTION, MLP, RESIDUAL
 
 
 def is_set(settings: Settings, key: str) -> bool:

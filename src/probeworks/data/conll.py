@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection
 
+from probeworks.common.errors import StudyError
 from probeworks.data.records import Column, Record, Sheet, require_columns
-from probeworks.errors import StudyError
 
 CONLLU_COLUMNS = {"text": 1, "form": 1, "lemma": 2, "label": 3, "upos": 3, "xpos": 4, "feats": 5, "deprel": 7}
 _NEW_DOCUMENT = re.compile(r"-DOCSTART-|# *newdoc")

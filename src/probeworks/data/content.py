@@ -11,10 +11,10 @@ from dataclasses import replace
 from string import Formatter
 from typing import Any
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data, Read
 from probeworks.data.records import Column, Record, cell_word, column_key
 from probeworks.data.rows import Row, Span
-from probeworks.errors import StudyError, listing
 
 MOST_CHARACTERS = 1_000_000
 SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|N/A)")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from probeworks.common.errors import StudyError, listing
+from probeworks.common.storage import digest
 from probeworks.config.schema import MAIN, Study
 from probeworks.config.unused import is_set, refuse_unused
 from probeworks.data.grouping import Grouping, group_rows
@@ -14,8 +16,6 @@ from probeworks.data.reading import Reader
 from probeworks.data.relations import describe_links
 from probeworks.data.rows import OUTSIDE, Row
 from probeworks.data.split import CALIBRATION, PARTS, TEST, TRAIN, assign_parts, part_sizes, require_enough_groups
-from probeworks.errors import StudyError, listing
-from probeworks.storage import digest
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 import charset_normalizer
 
-from probeworks.errors import StudyError, listing
+from probeworks.common.errors import StudyError, listing
 
 # Windows-1252 text holds a pair of bytes that is valid UTF-8 only by rare accident, as in `É”`.
 MOST_ACCIDENTS = 0.1

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Collection
 
+from probeworks.common.errors import StudyError
 from probeworks.data.records import (
     HEADER_WITHIN,
     Column,
@@ -14,7 +15,6 @@ from probeworks.data.records import (
     names_in,
     sheet_from_grid,
 )
-from probeworks.errors import StudyError
 
 SEPARATORS = "\t,;|"
 Grid = list[tuple[int, list[str]]]

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import DATASET_PREFIX, Data
 from probeworks.data.conll import read_conll
 from probeworks.data.decoding import decode
@@ -25,7 +26,6 @@ from probeworks.data.records import (
     require_columns,
     sheet_from_grid,
 )
-from probeworks.errors import StudyError, listing
 
 MOST_BYTES = 1 << 30
 MOST_NESTING = 20

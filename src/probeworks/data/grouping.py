@@ -8,6 +8,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from probeworks.common.storage import digest
 from probeworks.data.links import (
     COMMON_ROWS,
     Links,
@@ -19,7 +20,6 @@ from probeworks.data.links import (
     whole_text,
 )
 from probeworks.data.rows import Row
-from probeworks.storage import digest
 
 CUT_CHAIN_SHARE = 0.02  # of the rows: a chain that has to be cut is cut into pieces no larger
 LEVELS_PER_DOUBLING = 3  # links about equally strong are dropped together, whatever their order in the file

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data
 from probeworks.data.content import SPREADSHEET_ERROR, decoded_list, labelled_spans, word_spans
 from probeworks.data.records import Column, Record, cell_word
 from probeworks.data.rows import OUTSIDE, Row
-from probeworks.errors import StudyError, listing
 
 MOST_CLASSES = 50
 _OBVIOUS_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]

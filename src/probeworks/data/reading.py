@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unicodedata import normalize
 
+from probeworks.common.errors import StudyError, listing
+from probeworks.common.storage import digest
 from probeworks.config.schema import Behaviour, Data
 from probeworks.data.builtin import local_path
 from probeworks.data.content import fill, read_content, template_columns
@@ -16,8 +18,6 @@ from probeworks.data.labels import Labeller, label_key
 from probeworks.data.records import Column, Record, cell_word
 from probeworks.data.rows import Row
 from probeworks.data.split import CALIBRATION, TEST, TRAIN, sample_groups
-from probeworks.errors import StudyError, listing
-from probeworks.storage import digest
 
 _PART_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),

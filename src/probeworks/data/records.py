@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from probeworks.errors import StudyError, listing
+from probeworks.common.errors import StudyError, listing
 
 Column = int | str
 HEADER_WITHIN = 30  # rows of titles and notes that may stand above the header

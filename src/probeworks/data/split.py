@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import digest
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
-from probeworks.storage import digest
 
 TRAIN, CALIBRATION, TEST = PARTS = ("train", "calibration", "test")
 LEAST_GROUPS = {TRAIN: 4, CALIBRATION: 1, TEST: 2}  # that hold each class

@@ -11,8 +11,8 @@ from probeworks.cache.store import SHARD_BYTES
 from probeworks.config.schema import ModelSpec, Study
 from probeworks.model.core import Model
 from probeworks.model.loading import ACCELERATOR_TOKENS, choose_device, choose_dtype
+from probeworks.model.sites import ATTENTION, MLP, RESIDUAL, Site, stored_pooling
 from probeworks.probing.corpus import Corpus
-from probeworks.sites import ATTENTION, MLP, RESIDUAL, Site, stored_pooling
 from probeworks.workflow.cost import rows_passed
 from probeworks.workflow.launch import usable_cores
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Data
 from probeworks.data.content import read_content
 from probeworks.data.files import read_file, read_frame
 from probeworks.data.reading import text_columns
 from probeworks.data.records import Column, Sheet
-from probeworks.errors import StudyError
 from probeworks.model.core import Model
 from probeworks.model.loading import load_model
 from probeworks.probing.apply import as_trained, require_same_model, score_examples, tokenise_for

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from probeworks.margins import FALSE_DISCOVERY_RATE
 from probeworks.probing.corpus import Corpus
 from probeworks.stats.intervals import Resampled, across_seeds
+from probeworks.stats.margins import FALSE_DISCOVERY_RATE
 
 
 def head_means(found: Mapping[str, np.ndarray], rows: Corpus) -> dict[str, Resampled]:

@@ -13,9 +13,9 @@ from probeworks.model.forward import checkpoint, forward
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
 from probeworks.model.pooling import pool, pooled_slots
+from probeworks.model.sites import HEADS, Site
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.sites import HEADS, Site
 
 Replacement = Callable[[Batch, dict[str, Any]], Mapping[Site, Tensor]]  # what stands in for heads' outputs
 

@@ -14,9 +14,9 @@ from probeworks.model.forward import forward
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
 from probeworks.model.pooling import pool
+from probeworks.model.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
 
 Measurements = dict[str, np.ndarray]  # [example, layer, head]; the `part_` entries are [example]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.model.sharing import in_this_thread, measuring
 
 LINEAR = (nn.Linear, Conv1D)

@@ -6,8 +6,8 @@ from typing import Any
 
 import jinja2
 
+from probeworks.common.errors import StudyError
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError
 
 FROZEN_DATE = date(2024, 7, 26)  # templates that print today's date would change the tokens daily
 # A macro that hides the real clock: transformers passes no functions to a template.

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import digest
 from probeworks.model.anatomy import Block
 from probeworks.model.identity import vocabulary_digest, weights_digest, weights_state
+from probeworks.model.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
 from probeworks.model.tokenise import Tokeniser
-from probeworks.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
-from probeworks.storage import digest
 
 # Past any of these, a model masks or scales by position in a way that a packed row would upset.
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import MAIN, ModelSpec, Study
 from probeworks.data.rows import Row
 from probeworks.data.split import PARTS, part_sizes
-from probeworks.errors import StudyError
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.loading import load_skeleton
+from probeworks.model.sites import stored_pooling
 from probeworks.model.tokenise import Tokeniser
-from probeworks.sites import stored_pooling
 
 
 def _tokenised(

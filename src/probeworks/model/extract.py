@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import forward
@@ -14,8 +14,8 @@ from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests
 from probeworks.model.passes import each_batch
 from probeworks.model.pooling import pool, pooled_slots
+from probeworks.model.sites import RESIDUAL, SURPRISAL, Site
 from probeworks.model.tokenise import rows_from
-from probeworks.sites import RESIDUAL, SURPRISAL, Site
 
 
 def activations(

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 
 _ENDINGS = (".json", ".safetensors", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 

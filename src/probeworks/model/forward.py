@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.model.anatomy import Block, first_tensor, with_first_tensor
 from probeworks.model.core import Model
 from probeworks.model.layout import Batch
 from probeworks.model.sharing import in_this_thread, measuring
-from probeworks.sites import HEADS, RESIDUAL, Site
+from probeworks.model.sites import HEADS, RESIDUAL, Site
 
 Edit = Callable[[Tensor], Tensor]  # from and to float32 [slot, width]
 

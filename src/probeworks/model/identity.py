@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from probeworks.storage import digest
+from probeworks.common.storage import digest
 
 SAMPLED_VALUES = 32
 _TRIAL = "The quick  Fox's 1,234 cafés\n\tjump_over 映画!"

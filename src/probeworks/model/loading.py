@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import transformers
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import ModelSpec
-from probeworks.errors import StudyError, listing
 from probeworks.model.anatomy import find_anatomy, relative_error, tolerance
 from probeworks.model.core import Model
 from probeworks.model.example import Example
@@ -21,7 +21,7 @@ from probeworks.model.identity import vocabulary_digest
 from probeworks.model.kernels import use_fast_kernels
 from probeworks.model.layout import lay_out
 from probeworks.model.pooling import pooled_slots
-from probeworks.sites import Site
+from probeworks.model.sites import Site
 
 ACCELERATOR_TOKENS = 16_384
 # Two share a prefix and one does not, so a wrong mask or wrong positions would show.

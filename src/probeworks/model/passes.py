@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
+from probeworks.common.progress import Progress
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.layout import Batch, lay_out
-from probeworks.progress import Progress
 from probeworks.stats.finite import require_finite
 
 Result = TypeVar("Result")

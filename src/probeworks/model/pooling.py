@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from probeworks.model.layout import Batch
-from probeworks.sites import POSITIONS
+from probeworks.model.sites import POSITIONS
 
 
 def pooled_slots(batch: Batch, poolings: Iterable[str]) -> Tensor | None:

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.data.content import as_row, word_spans
 from probeworks.data.labels import label_key
 from probeworks.data.rows import OUTSIDE, Row, Span
-from probeworks.errors import StudyError, listing
 from probeworks.model.chat import locate_turns, reply_opening
 from probeworks.model.example import Continuation, Example, Ids, shared_length
 

@@ -9,21 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data
 from probeworks.data.content import fits_template, read_by_rule
 from probeworks.data.rows import Row
-from probeworks.errors import StudyError, listing
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Start, forward, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
 from probeworks.model.pooling import pool, pooled_slots
+from probeworks.model.sites import stored_pooling
 from probeworks.model.tokenise import rows_from
 from probeworks.probing.features import Features
 from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
-from probeworks.sites import stored_pooling
 
 
 def require_same_model(probe: Probe, model: Model) -> None:

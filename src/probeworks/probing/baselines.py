@@ -3,10 +3,10 @@
 import numpy as np
 from sklearn.preprocessing import SplineTransformer
 
+from probeworks.common.storage import digest
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.parts import Featuriser
-from probeworks.storage import digest
 
 
 def _lengths(corpus: Corpus) -> np.ndarray:

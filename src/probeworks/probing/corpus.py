@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from probeworks.common.storage import digest
 from probeworks.config.schema import MAIN
 from probeworks.data.rows import Row
 from probeworks.data.split import sample_groups, shuffled
 from probeworks.model.example import Example
 from probeworks.stats.intervals import Jackknife
-from probeworks.storage import digest
 
 LEAST_GROUPS_IN_SAMPLE = 10
 

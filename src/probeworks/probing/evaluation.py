@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from probeworks.margins import CLEAR_LEAD, LEAST_LEAD, USEFUL_AUROC
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features, Linear
 from probeworks.probing.parts import Parts
 from probeworks.stats.intervals import Estimate, Resampled
+from probeworks.stats.margins import CLEAR_LEAD, LEAST_LEAD, USEFUL_AUROC
 from probeworks.stats.metrics import (
     balanced_threshold,
     chance_levels,
     classification_metrics,
     strict_threshold,
 )
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 
 TEXT_BASELINES = {"tfidf": "TF-IDF", "length": "length"}
 

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.probing.features import Features, Linear
 from probeworks.stats.finite import require_finite
 from probeworks.stats.metrics import plain_auroc

@@ -9,10 +9,10 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import file_digest, read_json, write_atomic, write_json
+from probeworks.model.sites import Site
 from probeworks.probing.features import Linear
-from probeworks.sites import Site
-from probeworks.storage import file_digest, read_json, write_atomic, write_json
 
 if TYPE_CHECKING:
     from probeworks.model.core import Model

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from probeworks.parallel import side_by_side
+from probeworks.common.parallel import side_by_side
+from probeworks.common.progress import Progress, log
+from probeworks.model.sites import Site
 from probeworks.probing.features import Features
 from probeworks.probing.fit import best_strength, cross_validate, mean_difference, unconverged
-from probeworks.progress import Progress, log
-from probeworks.sites import Site
 from probeworks.stats.intervals import Jackknife, Resampled
 from probeworks.stats.metrics import auroc
 

@@ -8,15 +8,15 @@ import numpy as np
 
 from probeworks.config.schema import MAIN
 from probeworks.data.split import CALIBRATION, TEST, TRAIN
-from probeworks.margins import CLEAR_SHIFT, TOLERATED_SHIFT
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import readable_verdict, threshold_works
 from probeworks.probing.features import Features, Linear
 from probeworks.probing.fit import fit
 from probeworks.probing.probe import Probe
 from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
+from probeworks.stats.margins import CLEAR_SHIFT, TOLERATED_SHIFT
 from probeworks.stats.metrics import auroc, balanced_threshold
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 
 
 def _has_both(corpus: Corpus) -> bool:

@@ -7,7 +7,7 @@ from pybtex.database import Entry, parse_file
 from pybtex.exceptions import PybtexError
 from pylatexenc.latex2text import LatexNodes2Text
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 
 MOST_AUTHORS = 6
 

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 import typst
 
+from probeworks.common.errors import StudyError
 from probeworks.config.schema import Report
-from probeworks.errors import StudyError
 from probeworks.report.citations import Bibliography
 from probeworks.report.findings import Findings
 from probeworks.report.floats import Float, Picture, Table

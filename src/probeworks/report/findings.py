@@ -8,10 +8,10 @@ from typing import Any
 
 import pandas as pd
 
-from probeworks.errors import StudyError, listing
-from probeworks.manifest import read_manifest, without_data_values
-from probeworks.storage import file_digest
-from probeworks.tables import QUOTING_TABLES, read_table
+from probeworks.common.errors import StudyError, listing
+from probeworks.common.storage import file_digest
+from probeworks.results.manifest import read_manifest, without_data_values
+from probeworks.results.tables import QUOTING_TABLES, read_table
 
 
 def decimal(value: float, places: int = 3) -> str:

@@ -11,10 +11,10 @@ import jinja2
 import yaml
 from markupsafe import Markup
 
+from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Report, Study
 from probeworks.data.relations import shared
 from probeworks.data.rows import OUTSIDE
-from probeworks.errors import StudyError, listing
 from probeworks.report.findings import Findings, ModelFindings, decimal
 from probeworks.report.floats import Float, HeatMap, Picture, Table, Token
 from probeworks.report.names import readable_name

@@ -11,6 +11,7 @@ from probeworks.arms.measure import measure
 from probeworks.arms.objective import Objective, control_probe, mean_hinge
 from probeworks.arms.readings import fluency_readings, probe_and_task_readings
 from probeworks.arms.training import Curve, train
+from probeworks.common.storage import digest, read_json, replacing, write_atomic, write_json
 from probeworks.probing.apply import site_features
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
@@ -19,7 +20,6 @@ from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
 from probeworks.stages.trainable import Trainable
 from probeworks.stats.intervals import estimate_rows
-from probeworks.storage import digest, read_json, replacing, write_atomic, write_json
 from probeworks.workflow.context import Context
 
 Measure = Callable[[Corpus, bool], tuple[Features, dict[str, np.ndarray]]]

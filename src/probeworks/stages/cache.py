@@ -2,8 +2,8 @@
 
 from probeworks.cache.contents import cache_bytes, position_sample, require_room, share_of
 from probeworks.cache.store import sequence_key
-from probeworks.progress import log
-from probeworks.sites import POSITIONS, Site
+from probeworks.common.progress import log
+from probeworks.model.sites import POSITIONS, Site
 from probeworks.stages.probed import Probed
 from probeworks.workflow.context import Context
 

@@ -1,9 +1,9 @@
 """Read and check the data, and split it."""
 
+from probeworks.common.progress import log
+from probeworks.common.storage import write_json
 from probeworks.config.schema import MAIN
 from probeworks.data.dataset import load_dataset
-from probeworks.progress import log
-from probeworks.storage import write_json
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import BEHAVIOUR_FILE
 

@@ -1,7 +1,7 @@
 """Build the report aside, and swap it in."""
 
+from probeworks.common.storage import replacing
 from probeworks.report.documents import write_documents
-from probeworks.storage import replacing
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import custom_folder
 from probeworks.workflow.places import WORKFLOW

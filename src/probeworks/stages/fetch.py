@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from probeworks.common.storage import digest
 from probeworks.model.files import locate, model_files
-from probeworks.storage import digest
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import portable
 

@@ -1,8 +1,8 @@
 """Draw every figure that the tables allow."""
 
+from probeworks.common.storage import replacing
 from probeworks.report.figures.draw import draw_all
 from probeworks.report.findings import by_model, read_tables, require_one_run
-from probeworks.storage import replacing
 from probeworks.workflow.context import Context
 from probeworks.workflow.places import WORKFLOW
 

@@ -8,14 +8,14 @@ import pandas as pd
 import safetensors.numpy
 
 from probeworks.arms.adapters import saved_adapters
+from probeworks.common.progress import Progress
+from probeworks.common.storage import write_atomic
 from probeworks.config.schema import ARMS
 from probeworks.heads.change import change_table, head_means, head_table
 from probeworks.heads.intervene import head_sets, head_sites, mean_outputs, outputs_under, score_changes
 from probeworks.heads.measure import measure_heads, ranking_metric
-from probeworks.progress import Progress
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import Resampled, across_seeds, estimate_rows
-from probeworks.storage import write_atomic
 from probeworks.workflow.context import Context
 
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from probeworks.cache.store import Store
+from probeworks.common.storage import digest, read_json
 from probeworks.data.rows import Row
 from probeworks.model.example import Continuation, Example
 from probeworks.model.files import locate
+from probeworks.model.sites import Site
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
-from probeworks.sites import Site
-from probeworks.storage import digest, read_json
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import BEHAVIOUR_FILE, DATA
 from probeworks.workflow.sources import code_digest

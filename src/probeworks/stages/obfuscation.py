@@ -11,7 +11,7 @@ from probeworks.audits.obfuscation import (
 )
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import estimate_rows
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 from probeworks.workflow.context import Context
 
 

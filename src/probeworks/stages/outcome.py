@@ -10,11 +10,11 @@ import safetensors.numpy
 from probeworks.arms.forecasts import score_auroc, score_claim, score_cost, score_heads
 from probeworks.arms.outcome import Arms, Hinge, evasion_verdict, reading, specificity_verdict
 from probeworks.arms.readings import Readings, fluency_readings, probe_and_task_readings
+from probeworks.common.storage import digest
 from probeworks.config.schema import ARMS
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import Resampled, estimate_rows
-from probeworks.storage import digest
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 from probeworks.workflow.context import Context
 
 BINS = 24

@@ -5,7 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from probeworks.audits.ledger import record, sketch
+from probeworks.common.progress import log
+from probeworks.common.storage import digest
+from probeworks.model.sites import Site
 from probeworks.probing.baselines import control_labels, length
 from probeworks.probing.classes import one_against_rest
 from probeworks.probing.corpus import Corpus
@@ -20,12 +22,10 @@ from probeworks.probing.predictions import (
 )
 from probeworks.probing.transfer import transfer_rows, transfer_verdict
 from probeworks.probing.wording import fit_text_baseline
-from probeworks.progress import log
-from probeworks.sites import Site
+from probeworks.results.ledger import record, sketch
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import estimate_rows
 from probeworks.stats.metrics import auroc
-from probeworks.storage import digest
 from probeworks.workflow.context import Context
 
 

@@ -1,12 +1,12 @@
 """Fit the chosen probe on `train`, and set its threshold on `calibration`."""
 
+from probeworks.common.storage import replacing
 from probeworks.data.rows import common_turns
+from probeworks.model.sites import Site
 from probeworks.probing.fit import fit
 from probeworks.probing.probe import Probe
-from probeworks.sites import Site
 from probeworks.stages.probed import Probed
 from probeworks.stats.metrics import balanced_threshold, strict_threshold
-from probeworks.storage import replacing
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import READING_SETTINGS
 

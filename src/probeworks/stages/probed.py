@@ -4,13 +4,13 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from probeworks.common.errors import StudyError
 from probeworks.data.split import CALIBRATION, TRAIN
-from probeworks.errors import StudyError
+from probeworks.model.sites import SURPRISAL, Site
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.features import Features
 from probeworks.probing.parts import Parts
 from probeworks.probing.probe import Probe, load_probe
-from probeworks.sites import SURPRISAL, Site
 from probeworks.stages.inputs import Inputs
 
 SURPRISAL_ROWS = 200  # plenty for three features

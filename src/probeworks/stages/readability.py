@@ -7,9 +7,9 @@ import numpy as np
 
 from probeworks.cache.contents import position_sample
 from probeworks.cache.store import sequence_key
+from probeworks.model.sites import POSITIONS, Site, stored_pooling
 from probeworks.probing.corpus import Corpus
 from probeworks.probing.readability import Candidate, Cell, choose, sweep
-from probeworks.sites import POSITIONS, Site, stored_pooling
 from probeworks.stages.probed import Probed
 from probeworks.stats.intervals import Resampled, estimate_rows
 from probeworks.stats.metrics import auroc

@@ -1,10 +1,10 @@
 """Generate from a few test rows while scoring each token, and check the scores against offline ones."""
 
 from probeworks.audits.stream import inviting_reply, stream_examples, stream_verdict
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.probing.apply import tokenise_for
 from probeworks.stages.probed import Probed
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 from probeworks.workflow.context import Context
 
 SHOWN_TOKENS = 60

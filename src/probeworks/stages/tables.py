@@ -9,13 +9,13 @@ from typing import Any
 
 import pandas as pd
 
-from probeworks.audits.ledger import attempts
+from probeworks.common.storage import digest, file_digest, replacing, write_json
 from probeworks.config.schema import Study
-from probeworks.manifest import without_data_values
-from probeworks.margins import MARGINS
-from probeworks.storage import digest, file_digest, replacing, write_json
-from probeworks.tables import QUOTING_TABLES, read_table, write_table
-from probeworks.verdict import Verdict, qualify
+from probeworks.results.ledger import attempts
+from probeworks.results.manifest import without_data_values
+from probeworks.results.tables import QUOTING_TABLES, read_table, write_table
+from probeworks.stats.margins import MARGINS
+from probeworks.stats.verdict import Verdict, qualify
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import DATA, portable
 

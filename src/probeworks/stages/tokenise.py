@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
+from probeworks.common.progress import log
+from probeworks.common.storage import read_json, write_json
 from probeworks.model.examples import examples_for
-from probeworks.progress import log
 from probeworks.stages.inputs import Inputs
-from probeworks.storage import read_json, write_json
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import BEHAVIOUR_FILE, DATA
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 
 
 def require_finite(values: np.ndarray, what: str) -> np.ndarray:

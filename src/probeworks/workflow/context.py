@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from probeworks.config.schema import ModelSpec, Study
-from probeworks.verdict import Verdict
+from probeworks.stats.verdict import Verdict
 from probeworks.workflow.jobs import Job
 from probeworks.workflow.plan import Plan
 
@@ -45,7 +45,7 @@ class Context:
         """This job's rows of `tables/<name>.csv`, as a data frame or a list of mappings."""
         import pandas as pd
 
-        from probeworks.tables import write_table
+        from probeworks.results.tables import write_table
 
         table = rows.copy() if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
         if self.job.model:

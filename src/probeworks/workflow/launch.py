@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from probeworks.common.errors import AlreadyReported
+from probeworks.common.storage import read_json
 from probeworks.config.loading import load_study
-from probeworks.errors import AlreadyReported
-from probeworks.storage import read_json
 from probeworks.workflow.places import WORKFLOW, Results
 from probeworks.workflow.schedule import RESULTS_ONLY
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 from probeworks.workflow.cost import rows_passed
 from probeworks.workflow.jobs import DATA, Job
 from probeworks.workflow.plan import Plan

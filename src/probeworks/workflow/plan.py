@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import digest, read_json, write_json
 from probeworks.config.schema import Report, Study
-from probeworks.errors import StudyError
-from probeworks.storage import digest, read_json, write_json
 from probeworks.workflow.jobs import BEHAVIOUR_FILE, Job, report_jobs, study_jobs
 from probeworks.workflow.places import Results
 from probeworks.workflow.sources import code_digest, content_digest, remembered_digest

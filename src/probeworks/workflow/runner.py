@@ -10,9 +10,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from probeworks.errors import StudyError
-from probeworks.progress import log
-from probeworks.storage import files_under, replacing, write_atomic, write_json
+from probeworks.common.errors import StudyError
+from probeworks.common.progress import log
+from probeworks.common.storage import files_under, replacing, write_atomic, write_json
 from probeworks.workflow.context import Context
 from probeworks.workflow.jobs import Job
 from probeworks.workflow.machine import hardware, own_gpu, prepare_process

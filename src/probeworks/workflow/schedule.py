@@ -12,9 +12,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from probeworks.common.errors import StudyError
 from probeworks.config.loading import merge, parse_study, read_settings
 from probeworks.config.schema import Report
-from probeworks.errors import StudyError
 from probeworks.workflow.jobs import DOCUMENTS
 from probeworks.workflow.machine import can_fork, gpus, memory_mb, minutes
 from probeworks.workflow.places import WORKFLOW, Results

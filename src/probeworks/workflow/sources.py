@@ -4,11 +4,11 @@ import re
 from functools import cache
 from pathlib import Path
 
-from probeworks.storage import digest, file_digest, files_under, write_atomic
+from probeworks.common.storage import digest, file_digest, files_under, write_atomic
 from probeworks.workflow.places import PACKAGE
 
 # These schedule work or hold settings, which are digested by value. They decide no number.
-_NEUTRAL = ("probeworks.workflow", "probeworks.config", "probeworks.progress", "probeworks.errors")
+_NEUTRAL = ("probeworks.workflow", "probeworks.config", "probeworks.common.progress", "probeworks.common.errors")
 _IMPORT = re.compile(r"^\s*from (probeworks[\w.]+) import", re.MULTILINE)
 REMEMBERED_BYTES = 16 << 20
 

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 
-from probeworks.lifeline import exit_when_closed
+from probeworks.common.parallel import exit_when_closed
 
 ADDRESS = "PROBEWORKS_WARM"  # the environment variable that tells jobs where it listens
 # Libraries only: the package's own stages are read when they run, as their digests are.

@@ -7,7 +7,7 @@ from pathlib import Path
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from probeworks.parallel import side_by_side
+from probeworks.common.parallel import side_by_side
 from probeworks.report.figures.audits import attack, leakage, steering
 from probeworks.report.figures.probing import curves, depth, layers, positions
 from probeworks.report.figures.training import arm_curves, arm_readings, arm_scores, arm_sweep, head_changes, heads

@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.tree import SyntaxTreeNode
 
-from probeworks.errors import StudyError, listing
+from probeworks.common.errors import StudyError, listing
 from probeworks.report.citations import Bibliography
 from probeworks.report.floats import Float, HeatMap, Picture, Table
 from probeworks.report.glyphs import visible

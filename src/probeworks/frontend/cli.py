@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import probeworks
-from probeworks.errors import AlreadyReported, StudyError
+from probeworks.common.errors import AlreadyReported, StudyError
 
 
 def _init(arguments: argparse.Namespace) -> None:
@@ -28,8 +28,8 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    from probeworks.storage import write_atomic
-    from probeworks.tables import table_text
+    from probeworks.common.storage import write_atomic
+    from probeworks.results.tables import table_text
 
     if arguments.output and arguments.output.exists():
         raise StudyError(f"{arguments.output} exists already. Move it, or choose another name.")

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from probeworks.errors import StudyError
-from probeworks.storage import digest, read_json, write_json
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import digest, read_json, write_json
 
 SKETCH = 64
 

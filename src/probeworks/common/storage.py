@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from probeworks.errors import StudyError
+from probeworks.common.errors import StudyError
 
 FORMAT_VERSION = 2
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from probeworks.margins import MARGINS
-from probeworks.storage import read_json
+from probeworks.common.storage import read_json
+from probeworks.stats.margins import MARGINS
 
 WITHHELD = "(withheld)"
 

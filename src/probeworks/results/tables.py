@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from probeworks.errors import StudyError
-from probeworks.storage import write_atomic
+from probeworks.common.errors import StudyError
+from probeworks.common.storage import write_atomic
 
 TEXT_COLUMNS = frozenset(
     "model group label text piece prompt claim reason outcome run source train test class predicted".split()  # noqa: SIM905

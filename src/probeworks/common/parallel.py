@@ -1,15 +1,27 @@
 """Work that holds Python's lock, spread over processes."""
 
 import multiprocessing
+import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from contextlib import suppress
 from typing import TypeVar
 
-from probeworks.lifeline import exit_when_closed
-
 Result = TypeVar("Result")
+
+
+def exit_when_closed(descriptor: int) -> None:
+    """End this process once whoever it works for is gone: an orphan would hold its job's lock for ever."""
+
+    def watch() -> None:
+        with suppress(OSError):
+            os.read(descriptor, 1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _end_with_parent() -> None:
