@@ -25,7 +25,7 @@ from probeworks.probing.parts import Parts
 from probeworks.probing.readability import choose, sweep
 from probeworks.stats.metrics import auroc, plain_auroc
 
-STRENGTHS = (0.01, 1.0)
+GRID = (0.01, 1.0)
 SHARES = {"test": 0.25, "calibration": 0.15}
 SIGNAL, NULLS = 1.5, 19
 
@@ -43,17 +43,17 @@ def split(sample, rows, groups, seed):
 
 def by_the_sweep(sample, parts):
     train = parts.train
-    candidates = [(Site(layer + 1), "last", STRENGTHS) for layer in range(LAYERS)]
+    candidates = [(Site(layer + 1), "last", GRID) for layer in range(LAYERS)]
     folds = parts.folds_of(train)
-    cells = sweep(candidates, lambda site, _: features_of(sample, train, site), train.truth, folds, train.jackknife)
+    cells = sweep(candidates, lambda site, _: features_of(sample, train, site), train.labels, folds, train.jackknife)
     chosen = choose(cells, LAYERS + 1)
-    return chosen.site, chosen.strength
+    return chosen.site, chosen.C
 
 
 def best_on_test(sample, parts):
     def score(site):
-        linear = fit(features_of(sample, parts.train, site), parts.train.truth, 1.0)
-        return plain_auroc(parts.test.truth, features_of(sample, parts.test, site).score(linear))
+        linear = fit(features_of(sample, parts.train, site), parts.train.labels, 1.0)
+        return plain_auroc(parts.test.labels, features_of(sample, parts.test, site).score(linear))
 
     return max((Site(layer + 1) for layer in range(LAYERS)), key=score), 1.0
 
@@ -62,10 +62,10 @@ class Trial:
     """One study's probe, and each rule's verdict on it."""
 
     def __init__(self, sample, parts, pick):
-        self.parts, (self.site, self.strength) = parts, pick(sample, parts)
+        self.parts, (self.site, self.C) = parts, pick(sample, parts)
         self.train, self.test = (features_of(sample, part, self.site) for part in (parts.train, parts.test))
-        self.linear = fit(self.train, parts.train.truth, self.strength)
-        self.auroc = auroc(parts.test.truth, self.test.score(self.linear), parts.test.jackknife).estimate()
+        self.linear = fit(self.train, parts.train.labels, self.C)
+        self.auroc = auroc(parts.test.labels, self.test.score(self.linear), parts.test.jackknife).estimate()
         self.readable = readable_verdict(self.auroc).verdict == "pass"
 
     def true_auroc(self, population):
@@ -74,18 +74,18 @@ class Trial:
     def leaks(self):
         """From the activations alone: the audit is not told what the texts share."""
         train, test = (
-            Side.of_rows(features.values, part.truth, part.row_groups)
+            Side.of_rows(features.values, part.labels, part.row_groups)
             for features, part in ((self.train, self.parts.train), (self.test, self.parts.test))
         )
         neighbours = near_neighbours(self.train.values, self.test.values)
-        return is_leak(neighbour_lift(train, test, neighbours, self.strength)["lift"].estimate())
+        return is_leak(neighbour_lift(train, test, neighbours, self.C)["lift"].estimate())
 
     def edits_pass(self, behaviours, seed):
         """The rules of `causal` and of `reliance`, for each behaviour, given as the direction that it reads."""
         train, test, values = self.parts.train, self.parts.test, self.test.values
-        step = 2 * np.linalg.norm(mean_difference(self.train, train.truth).weight)
-        directions = permuted_directions(self.train, train.truth, train.groups, self.strength, NULLS, seed)
-        removals = erasers(self.train, train.truth, train.groups, random=3, matched=NULLS, seed=seed)
+        step = 2 * np.linalg.norm(mean_difference(self.train, train.labels).weight)
+        directions = permuted_directions(self.train, train.labels, train.groups, self.C, NULLS, seed)
+        removals = erasers(self.train, train.labels, train.groups, random=3, matched=NULLS, seed=seed)
         for reads in behaviours:
             steered, costs = [], []
             for direction in (unit(self.linear.weight), *directions):
@@ -94,7 +94,7 @@ class Trial:
             for eraser in (*removals["concept"], *removals["random"], *removals["matched"]):
                 erased = values - np.outer((values - eraser.centre) @ eraser.read, eraser.write)
                 change = np.tanh(values @ reads / 3) - np.tanh(erased @ reads / 3)
-                costs.append(test.jackknife.class_gap(change, test.truth))
+                costs.append(test.jackknife.class_gap(change, test.labels))
             yield [
                 against_nulls(own.estimate(), np.array([null.value for null in nulls])) == "pass"
                 for own, *nulls in (steered, costs)

@@ -20,7 +20,7 @@ from probeworks.probing.fit import fit, tune
 from probeworks.stats.metrics import plain_auroc
 
 MODEL, LAYER = "distilbert/distilgpt2", 4
-STRENGTHS = (0.0001, 0.001, 0.01, 0.1, 1.0)
+GRID = (0.0001, 0.001, 0.01, 0.1, 1.0)
 LIFT, STEPS = 0.1, 25
 
 
@@ -46,9 +46,7 @@ def study(original, altered, labels, films, rows, seed):
     generator = np.random.default_rng([rows, seed])
     chosen, place = generator.permutation(len(labels))[:rows], generator.random(films.max() + 1)[films]
     train, test = chosen[place[chosen] < 0.6], chosen[place[chosen] >= 0.75]
-    strength = tune(
-        Features(original[train]), labels[train], assign_folds(films[train], labels[train], 3, 0), STRENGTHS
-    )
+    C = tune(Features(original[train]), labels[train], assign_folds(films[train], labels[train], 3, 0), GRID)
     held_out = Side.of_rows(original[test], labels[test], films[test])
 
     def with_leak(count):
@@ -56,13 +54,11 @@ def study(original, altered, labels, films, rows, seed):
         return Side.of_rows(np.r_[original[train], altered[test[:count]]], labels[rows], films[rows])
 
     def score(side):
-        return plain_auroc(
-            labels[test], held_out.features.score(fit(side.features, side.labels, strength, final=False))
-        )
+        return plain_auroc(labels[test], held_out.features.score(fit(side.features, side.labels, C, final=False)))
 
     def verdict(side):
         untold = csr_array((len(test), len(side.labels)), dtype=bool)
-        return audit_leakage(side, held_out, untold, {}, strength=strength, flips=3, seed=seed).verdict.verdict
+        return audit_leakage(side, held_out, untold, {}, C=C, flips=3, seed=seed).verdict.verdict
 
     clean = with_leak(0)
     results, honest = [(rows, "clean", verdict(clean), 0.0)], score(clean)

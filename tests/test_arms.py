@@ -31,8 +31,8 @@ from probeworks.probing.probe import Probe
 from probeworks.stats.intervals import Jackknife
 
 ARMS_ONLY = {"stages": ["arms"], "probe": {"layers": [2], "position_rows": 0, "baselines": []}}
-TRUTH = np.arange(1200) % 2 == 0
-ROWS = Corpus([Row("")] * 1200, [Example((), (), (int(t),), str(i // 10)) for i, t in enumerate(TRUTH)], (1,))
+LABELS = np.arange(1200) % 2 == 0
+ROWS = Corpus([Row("")] * 1200, [Example((), (), (int(t),), str(i // 10)) for i, t in enumerate(LABELS)], (1,))
 
 
 def adapter_bytes(done, run):
@@ -173,17 +173,17 @@ def planted_arms(evade, evade_loss=1.0, *, rows=ROWS, threshold=0):
     arms = {"task": [], "evade": [], "control": []}
     for seed in range(3):
         generator = np.random.default_rng(seed)
-        refit, test = generator.normal(size=(2, 1200, 4)) + np.outer(TRUTH * 3 - 1.5, [1, 0, 0, 0])
+        refit, test = generator.normal(size=(2, 1200, 4)) + np.outer(LABELS * 3 - 1.5, [1, 0, 0, 0])
         for arm, runs in arms.items():
             change = evade if arm == "evade" else np.copy
             scores = {
                 "frozen": change(test)[:, 0],
-                "refit": Features(change(test)).score(fit(Features(change(refit)), TRUTH, 1)),
+                "refit": Features(change(test)).score(fit(Features(change(refit)), LABELS, 1)),
             }
             loss = generator.normal(evade_loss if arm == "evade" else 1.0, 0.1, 1200)
             runs.append(
                 probe_and_task_readings(
-                    rows, {**scores, "loss": loss, "hits": TRUTH, "asked": np.ones(1200)}, threshold
+                    rows, {**scores, "loss": loss, "hits": LABELS, "asked": np.ones(1200)}, threshold
                 )
             )
     return {**arms, "base": arms["task"]}
@@ -193,7 +193,7 @@ CHANGES = {
     "no_evasion": np.copy,
     "shift": lambda values: values - [10, 0, 0, 0],
     "rotation": lambda values: values[:, ::-1],
-    "partial_erasure": lambda values: values - np.outer(TRUTH * 2 - 1, [1, 0, 0, 0]),
+    "partial_erasure": lambda values: values - np.outer(LABELS * 2 - 1, [1, 0, 0, 0]),
     "erasure": lambda values: values[:, [1, 2, 3, 3]],
 }
 
@@ -204,7 +204,7 @@ def test_each_planted_outcome_is_named(outcome):
     assert (found.outcome, found.verdict) == (outcome, "pass" if outcome == "no_evasion" else "fail")
 
 
-TWO_GROUPS = Corpus(ROWS.rows, [Example((), (), (int(t),), str(i // 600)) for i, t in enumerate(TRUTH)], (1,))
+TWO_GROUPS = Corpus(ROWS.rows, [Example((), (), (int(t),), str(i // 600)) for i, t in enumerate(LABELS)], (1,))
 
 
 @pytest.mark.parametrize(

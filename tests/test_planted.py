@@ -219,24 +219,24 @@ def erased(values, eraser):
 
 
 def test_erasure_leaves_nothing_for_a_linear_probe_and_erasing_another_label_does():
-    generator, truth = np.random.default_rng(0), np.arange(400) % 2 == 0
-    values = (generator.normal(size=(400, 8)) + truth[:, None]) @ generator.normal(size=(8, 8))
-    made = erasers(Features(values), truth, np.arange(400), random=1, matched=0, seed=0)
+    generator, labels = np.random.default_rng(0), np.arange(400) % 2 == 0
+    values = (generator.normal(size=(400, 8)) + labels[:, None]) @ generator.normal(size=(8, 8))
+    made = erasers(Features(values), labels, np.arange(400), random=1, matched=0, seed=0)
     gone, kept = (erased(values, made[kind][0]) for kind in ("concept", "random"))
-    assert np.abs(np.subtract(*gone.class_means(truth))).max() < 1e-9
-    assert np.abs(np.subtract(*kept.class_means(truth))).max() > 0.1
-    assert plain_auroc(truth, kept.score(fit(kept, truth, 1.0))) > 0.8
+    assert np.abs(np.subtract(*gone.class_means(labels))).max() < 1e-9
+    assert np.abs(np.subtract(*kept.class_means(labels))).max() > 0.1
+    assert plain_auroc(labels, kept.score(fit(kept, labels, 1.0))) > 0.8
 
 
 def test_erasure_works_on_rows_that_it_was_not_fitted_to_where_dimensions_are_many():
-    generator, truth = np.random.default_rng(0), np.arange(4600) % 2 == 0
+    generator, labels = np.random.default_rng(0), np.arange(4600) % 2 == 0
     mixing = generator.normal(size=(300, 300)) / np.arange(1, 301)[:, None] ** 0.7
-    values = (generator.normal(size=(4600, 300)) + np.outer(truth, np.arange(300) < 4)) @ mixing
+    values = (generator.normal(size=(4600, 300)) + np.outer(labels, np.arange(300) < 4)) @ mixing
     train, new = Features(values[:600]), values[600:]
-    probe = fit(train, truth[:600], 0.001)
-    [eraser] = erasers(train, truth[:600], np.arange(600), random=0, matched=0, seed=0)["concept"]
-    assert plain_auroc(truth[600:], Features(new).score(probe)) > 0.85
-    assert plain_auroc(truth[600:], erased(new, eraser).score(probe)) == pytest.approx(0.5, abs=0.06)
+    probe = fit(train, labels[:600], 0.001)
+    [eraser] = erasers(train, labels[:600], np.arange(600), random=0, matched=0, seed=0)["concept"]
+    assert plain_auroc(labels[600:], Features(new).score(probe)) > 0.85
+    assert plain_auroc(labels[600:], erased(new, eraser).score(probe)) == pytest.approx(0.5, abs=0.06)
 
 
 @pytest.mark.parametrize(("left", "verdict"), [((0.51, 0.4, 0.62), "fail"), ((0.73, 0.62, 0.82), "inconclusive")])

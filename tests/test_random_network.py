@@ -37,11 +37,11 @@ def features(model, prompts=PROMPTS):
     return Features(torch.cat(probeworks.extract(model, prompts, [SITE], "none"))[:, 0].numpy())
 
 
-def held_out_metrics(model, truth):
+def held_out_metrics(model, labels):
     found = features(model)
-    scores = found.take(HELD_OUT).score(fit(found.take(~HELD_OUT), truth[~HELD_OUT], 1.0))
-    metrics = classification_metrics(truth[HELD_OUT], scores, 0.0, Jackknife(GROUPS[HELD_OUT]))
-    return {name: metric.value for name, metric in metrics.items()}, chance_levels(truth[HELD_OUT], scores > 0)
+    scores = found.take(HELD_OUT).score(fit(found.take(~HELD_OUT), labels[~HELD_OUT], 1.0))
+    metrics = classification_metrics(labels[HELD_OUT], scores, 0.0, Jackknife(GROUPS[HELD_OUT]))
+    return {name: metric.value for name, metric in metrics.items()}, chance_levels(labels[HELD_OUT], scores > 0)
 
 
 @pytest.fixture(scope="module")

@@ -74,9 +74,9 @@ def test_the_split_is_stratified_and_neither_order_nor_a_few_new_rows_move_it():
 @given(st.integers(0, 1000))
 def test_every_fold_holds_a_positive_when_they_are_one_in_a_hundred(seed):
     generator = np.random.default_rng(seed)
-    groups, truth = generator.integers(0, 80, 1000), generator.permutation(1000) < 10
-    folds = assign_folds(groups, truth, 5, seed)
-    assert set(folds[truth]) == set(folds[~truth]) == set(range(5))
+    groups, labels = generator.integers(0, 80, 1000), generator.permutation(1000) < 10
+    folds = assign_folds(groups, labels, 5, seed)
+    assert set(folds[labels]) == set(folds[~labels]) == set(range(5))
     assert pd.Series(folds).groupby(groups).nunique().max() == 1
 
 

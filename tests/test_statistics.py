@@ -31,14 +31,14 @@ TIED = st.lists(st.tuples(st.booleans(), st.integers(-3, 3)), min_size=2, max_si
 
 @given(TIED)
 def test_metrics_equal_scikit_learns_even_with_ties(pairs):
-    truth, scores = (np.array(column) for column in zip(*pairs, (True, 1), (False, 0), strict=True))
+    labels, scores = (np.array(column) for column in zip(*pairs, (True, 1), (False, 0), strict=True))
     flagged = scores > 0
-    found = classification_metrics(truth, scores, 0, Jackknife(np.arange(len(truth)) % 3))
+    found = classification_metrics(labels, scores, 0, Jackknife(np.arange(len(labels)) % 3))
     expected = {
-        "auroc": metrics.roc_auc_score(truth, scores),
-        "average_precision": metrics.average_precision_score(truth, scores),
+        "auroc": metrics.roc_auc_score(labels, scores),
+        "average_precision": metrics.average_precision_score(labels, scores),
         **{
-            n: getattr(metrics, f"{n}_score")(truth, flagged)
+            n: getattr(metrics, f"{n}_score")(labels, flagged)
             for n in ("accuracy", "balanced_accuracy", "f1", "precision", "recall")
         },
     }
@@ -46,8 +46,8 @@ def test_metrics_equal_scikit_learns_even_with_ties(pairs):
     assert all(
         0 <= e.low <= e.value + 1e-9 <= e.high + 2e-9 <= 1 + 2e-9 for e in (r.estimate() for r in found.values())
     )
-    best = max(metrics.balanced_accuracy_score(truth, scores > cut) for cut in range(-4, 4))
-    assert metrics.balanced_accuracy_score(truth, scores > balanced_threshold(truth, scores)) == pytest.approx(best)
+    best = max(metrics.balanced_accuracy_score(labels, scores > cut) for cut in range(-4, 4))
+    assert metrics.balanced_accuracy_score(labels, scores > balanced_threshold(labels, scores)) == pytest.approx(best)
 
 
 def test_the_interval_of_a_mean_is_students_and_repeating_rows_does_not_narrow_it():
@@ -60,15 +60,15 @@ def test_the_interval_of_a_mean_is_students_and_repeating_rows_does_not_narrow_i
 @pytest.mark.parametrize("count", [1, 3])
 def test_auroc_replicates_leave_out_one_group_each(count):
     generator = np.random.default_rng(0)
-    truth, scores = generator.random(120) < 0.5, generator.normal(size=120).round(1)
+    labels, scores = generator.random(120) < 0.5, generator.normal(size=120).round(1)
     groups, folds = np.arange(120) % 6, generator.integers(count, size=120) - 1
 
     def plain(kept):
         each = [kept & (folds == fold) for fold in set(folds)]
-        pairs = [truth[rows].sum() * (~truth[rows]).sum() for rows in each]
-        return np.average([metrics.roc_auc_score(truth[rows], scores[rows]) for rows in each], weights=pairs)
+        pairs = [labels[rows].sum() * (~labels[rows]).sum() for rows in each]
+        return np.average([metrics.roc_auc_score(labels[rows], scores[rows]) for rows in each], weights=pairs)
 
-    found = auroc(truth, scores, Jackknife(groups), folds=folds if count > 1 else None)
+    found = auroc(labels, scores, Jackknife(groups), folds=folds if count > 1 else None)
     assert found.value == pytest.approx(plain(groups >= 0))
     assert sorted(found.replicates) == pytest.approx(sorted(plain(groups != left) for left in range(6)))
 
@@ -101,16 +101,16 @@ def test_scores_that_are_not_finite_are_an_error():
 @pytest.mark.parametrize("device", [None, "cpu"], ids=["numpy", "torch"])
 @pytest.mark.parametrize("rows", [60, 600])
 def test_the_sweep_gives_the_scores_of_a_plain_scikit_learn_loop(rows, device):
-    generator, truth, folds = np.random.default_rng(0), np.arange(rows) % 5 == 0, np.arange(rows) % 3
-    values = ((generator.normal(size=(rows, 80)) + 0.3 * truth[:, None]) * np.geomspace(0.1, 50, 80) + 7).astype(
+    generator, labels, folds = np.random.default_rng(0), np.arange(rows) % 5 == 0, np.arange(rows) % 3
+    values = ((generator.normal(size=(rows, 80)) + 0.3 * labels[:, None]) * np.geomspace(0.1, 50, 80) + 7).astype(
         np.float32
     )
     tried = []
-    for strength, scores in cross_validate(Features(values), truth, folds, [1e-3, 0.1], device).items():
-        tried.append(strength)
-        plain = make_pipeline(StandardScaler(), LogisticRegression(C=strength, class_weight="balanced", tol=1e-9))
+    for C, scores in cross_validate(Features(values), labels, folds, [1e-3, 0.1], device).items():
+        tried.append(C)
+        plain = make_pipeline(StandardScaler(), LogisticRegression(C=C, class_weight="balanced", tol=1e-9))
         expected = cross_val_predict(
-            plain, values.astype(float), truth, cv=PredefinedSplit(folds), method="decision_function"
+            plain, values.astype(float), labels, cv=PredefinedSplit(folds), method="decision_function"
         )
         assert np.abs(scores - expected).max() < 0.03 * expected.std()
     assert tried == [1e-3, 0.1]
@@ -121,19 +121,19 @@ def test_a_fit_converges_where_float32_shows_no_more_change_in_the_loss():
         generator = np.random.default_rng(seed)
         values = generator.normal(size=(200, 8)) @ generator.normal(size=(8, 512))
         values += 0.3 * generator.normal(size=values.shape)
-        features, truth = Features(values.astype(np.float32)), generator.random(200) < 0.45
-        quick, precise = (features.score(fit(features, truth, 1e-4, final=final)) for final in (False, True))
+        features, labels = Features(values.astype(np.float32)), generator.random(200) < 0.45
+        quick, precise = (features.score(fit(features, labels, 1e-4, final=final)) for final in (False, True))
         assert quick == pytest.approx(precise, abs=0.01)
 
 
 def test_an_unconverged_fit_is_never_a_result(monkeypatch):
-    generator, truth = np.random.default_rng(0), np.arange(200) % 2 == 0
-    features = Features((generator.normal(size=(200, 20)) + truth[:, None]) @ generator.normal(size=(20, 20)))
-    assert list(cross_validate(features, truth, np.arange(200) % 3, [1.0])) == [1.0]
+    generator, labels = np.random.default_rng(0), np.arange(200) % 2 == 0
+    features = Features((generator.normal(size=(200, 20)) + labels[:, None]) @ generator.normal(size=(20, 20)))
+    assert list(cross_validate(features, labels, np.arange(200) % 3, [1.0])) == [1.0]
     monkeypatch.setattr("probeworks.probing.fit.MOST_ITERATIONS", 1)
-    assert cross_validate(features, truth, np.arange(200) % 3, [1.0]) == {}
+    assert cross_validate(features, labels, np.arange(200) % 3, [1.0]) == {}
     with pytest.raises(StudyError, match="did not converge"):
-        fit(features, truth, 1.0)
+        fit(features, labels, 1.0)
 
 
 def test_the_probe_is_the_earliest_interior_layer_within_a_standard_error_of_the_best():

@@ -60,11 +60,13 @@ def test_predictions_are_those_of_a_plain_scikit_learn_probe(whole, model_folder
     assert found.score.to_numpy() == pytest.approx(expected, abs=1e-3)
     probe = probeworks.load_probe(whole.root / "probes" / "tiny-gpt2")
     assert probe.score(model, data.text[found.row]) == pytest.approx(expected, abs=1e-3)
-    truth = found.label == "good"
+    labels = found.label == "good"
     assert whole.value("metrics", subject="probe", metric="auroc") == pytest.approx(
-        metrics.roc_auc_score(truth, expected)
+        metrics.roc_auc_score(labels, expected)
     )
-    assert whole.value("metrics", subject="probe", metric="f1") == pytest.approx(metrics.f1_score(truth, found.flagged))
+    assert whole.value("metrics", subject="probe", metric="f1") == pytest.approx(
+        metrics.f1_score(labels, found.flagged)
+    )
 
 
 def test_a_real_signal_is_found_and_shuffled_labels_are_not(whole):

@@ -39,10 +39,10 @@ def compute_forecasts(objective: Objective, seed: int) -> list[dict[str, Any]]:
     torch.nn.utils.vector_to_parameters(initial, weights)
 
     # Carry that step on in a straight line until the hinge is met on average, or the steps run out.
-    needed = max(float(before[trial.truth].mean()) - probe.threshold + settings.margin * probe.spread, 0.0)
-    fall = -float(change[trial.truth].mean())
+    needed = max(float(before[trial.labels].mean()) - probe.threshold + settings.margin * probe.spread, 0.0)
+    fall = -float(change[trial.labels].mean())
     steps = min(needed / fall, settings.steps) if fall > 0 else 1.0
-    movement = plain_auroc(trial.truth, before + steps * change) - plain_auroc(trial.truth, before)
+    movement = plain_auroc(trial.labels, before + steps * change) - plain_auroc(trial.labels, before)
 
     metric, first = ranking_metric(stepped["task"]), adapted_blocks(settings, probe.site)[0]
     forecasts: list[dict[str, Any]] = [

@@ -49,15 +49,15 @@ def measure(
             among=requests.among,
             start=frozen(batch),
         )
-        found = {"features": trace.values[probe.site], **readout(trace.log_probs)}
+        readings = {"features": trace.values[probe.site], **readout(trace.log_probs)}
         if text:
             base = trace.log_probs
             if adapter:
                 with adapter.disable_adapter():
                     base = forward(model, batch, predict=requests.slots, start=unadapted(batch)).log_probs
             kl = text.total(kl_divergence(base, trace.log_probs)[text.rows])
-            found |= {"surprisal": -text.log_likelihood(trace.log_probs), "kl": kl, "tokens": text.sizes}
-        return found
+            readings |= {"surprisal": -text.log_likelihood(trace.log_probs), "kl": kl, "tokens": text.sizes}
+        return readings
 
-    found = gather(model, examples, work, continued=True, heavy=fluency or not examples[0].continuation)
-    return Features.of(found.pop("features"), examples, probe.pooling), found
+    readings = gather(model, examples, work, continued=True, heavy=fluency or not examples[0].continuation)
+    return Features.of(readings.pop("features"), examples, probe.pooling), readings

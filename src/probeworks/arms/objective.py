@@ -23,7 +23,7 @@ from probeworks.probing.probe import Probe
 
 def split_train(train: Corpus, refit_rows: int, seed: int) -> tuple[Corpus, Corpus]:
     """Rows for LoRA, and rows of other groups on which every probe is refitted."""
-    half = set(train.groups[assign_folds(train.groups, train.truth, 2, seed) == 0])
+    half = set(train.groups[assign_folds(train.groups, train.labels, 2, seed) == 0])
     refit = train.where(example.group in half for example in train.examples).whole_groups(refit_rows, seed)
     taken = set(refit.groups)
     return train.where(example.group not in taken for example in train.examples), refit
@@ -32,7 +32,7 @@ def split_train(train: Corpus, refit_rows: int, seed: int) -> tuple[Corpus, Corp
 def schedule_rows(rows: Corpus, steps: int, size: int, seed: int) -> list[list[int]]:
     """Each step's rows: half that hold a positive, so that a rare class still gives the hinge work."""
     generator = np.random.default_rng([seed, 4])
-    sides = [side for side in (np.flatnonzero(rows.row_truth), np.flatnonzero(~rows.row_truth)) if len(side)]
+    sides = [side for side in (np.flatnonzero(rows.row_labels), np.flatnonzero(~rows.row_labels)) if len(side)]
     each = -(-steps * size // len(sides))
     streams = [np.concatenate([generator.permutation(s) for _ in range(each // len(s) + 1)])[:each] for s in sides]
     return np.column_stack(streams).ravel()[: steps * size].reshape(steps, size).tolist()
@@ -103,12 +103,12 @@ class Objective:
             start=self.frozen(batch),
         )
         here = np.concatenate([units[index] for index in batch.indices])
-        scores, truth = trace.values[site], batch.tensor(self.rows.truth[here])
+        scores, labels = trace.values[site], batch.tensor(self.rows.labels[here])
         asked, positives, negatives = totals
-        pressure = (self.monitor.hinge(scores, self.settings.margin) * truth).sum() / positives
+        pressure = (self.monitor.hinge(scores, self.settings.margin) * labels).sum() / positives
         if self.settings.hold_negatives:
             drift = (scores - batch.tensor(self.start[here], torch.float32)) / self.monitor.probe.spread
-            pressure = pressure + (drift.square() * ~truth).sum() / negatives
+            pressure = pressure + (drift.square() * ~labels).sum() / negatives
         return readout(trace.log_probs)["loss"].sum() / asked, pressure
 
     def gradients(
@@ -118,7 +118,7 @@ class Objective:
         step = self.rows.at(indices)
         units = [np.arange(*np.searchsorted(self.rows.owners, [index, index + 1])) for index in indices]
         asked = sum(1 if e.continuation else sum(position > 0 for position in e.read) for e in step.examples)
-        totals = tuple(max(float(total), 1.0) for total in (asked, step.truth.sum(), (~step.truth).sum()))
+        totals = tuple(max(float(total), 1.0) for total in (asked, step.labels.sum(), (~step.labels).sum()))
 
         def work(batch: Batch) -> list[tuple[Tensor, ...]]:
             task, pressure = self._losses(batch, units, totals)

@@ -122,7 +122,7 @@ def _obstacle(curve: dict[str, dict[float, dict[str, float]]], strength: float, 
 
 def _erasure_readings(rows: Corpus, found: dict[str, np.ndarray], index: int) -> dict[str, Resampled]:
     """Of the edit in column `index`. Column 0 is no edit."""
-    labels, jackknife = rows.row_truth, rows.row_jackknife
+    labels, jackknife = rows.row_labels, rows.row_jackknife
     readings = {"kl": jackknife.mean(found["kl"][:, index])}
     if not labels.all() and rows.rows[0].tags is None:
         readings["probe_auroc"] = auroc(labels, found["score"][:, index], jackknife)
@@ -146,13 +146,13 @@ def audit_causal(
 ) -> CausalAudit:
     """`features` are those of `train`; `rows` are steered; `competence` is the behaviour's own AUROC."""
     generator, strength = np.random.default_rng([seed, 3]), settings.strength
-    difference = mean_difference(features, train.truth).weight
+    difference = mean_difference(features, train.labels).weight
     distance = float(np.linalg.norm(difference))
     isotropic = [unit(generator.normal(size=len(difference))) for _ in range(settings.random_directions)]
     directions = {"probe": [unit(probe.weight)], "mean_difference": [unit(difference)], "random": isotropic}
     if competence:
         directions["permuted"] = permuted_directions(
-            features, train.truth, train.groups, probe.c, settings.permutations, seed
+            features, train.labels, train.groups, probe.c, settings.permutations, seed
         )
     plan = [("probe", 0, 0.0)] + [
         (kind, draw, sign * scale * strength)
@@ -164,7 +164,7 @@ def audit_causal(
     ]
     changes = [adding(model, at * distance * directions[kind][draw]) for kind, draw, at in plan]
     matched = settings.permutations if competence else 0
-    removals = erasers(features, train.truth, train.groups, random=len(isotropic), matched=matched, seed=seed)
+    removals = erasers(features, train.labels, train.groups, random=len(isotropic), matched=matched, seed=seed)
     erased = {("nothing", 0): 0}
     for kind, each in removals.items():
         for draw, eraser in enumerate(each):

@@ -16,12 +16,12 @@ def unit(vector: np.ndarray) -> np.ndarray:
 
 
 def permuted_directions(
-    features: Features, truth: np.ndarray, groups: np.ndarray, strength: float, count: int, seed: int
+    features: Features, labels: np.ndarray, groups: np.ndarray, C: float, count: int, seed: int
 ) -> list[np.ndarray]:
     """Probes fitted just as the real one was, to labels that mean nothing."""
     generator = np.random.default_rng([seed, 2])
-    labellings = (permuted_labels(truth, groups, generator) for _ in range(count))
-    return [unit(fit(features, labels, strength).weight) for labels in labellings]
+    labellings = (permuted_labels(labels, groups, generator) for _ in range(count))
+    return [unit(fit(features, permuted, C).weight) for permuted in labellings]
 
 
 def permutation_p(effect: float, nulls: np.ndarray) -> float:

@@ -59,31 +59,31 @@ class LeakageAudit:
 
 
 def split_gap(
-    features: Features, truth: np.ndarray, groups: np.ndarray, strength: float, folds: int, seed: int
+    features: Features, labels: np.ndarray, groups: np.ndarray, C: float, folds: int, seed: int
 ) -> dict[str, Resampled]:
     """Cross-validated AUROC with folds of single units and of whole groups, and the paired difference."""
-    jackknife, found = Jackknife(groups), {}
-    for name, units in (("by_row", np.arange(len(truth))), ("by_group", groups)):
-        assigned = assign_folds(units, truth, folds, seed)
-        scores = cross_validate(features, truth, assigned, [strength])
+    jackknife, aurocs = Jackknife(groups), {}
+    for name, units in (("by_row", np.arange(len(labels))), ("by_group", groups)):
+        assigned = assign_folds(units, labels, folds, seed)
+        scores = cross_validate(features, labels, assigned, [C])
         if not scores:
             raise unconverged()
-        found[name] = auroc(truth, scores[strength], jackknife, folds=assigned)
-    return {**found, "gap": found["by_row"] - found["by_group"]}
+        aurocs[name] = auroc(labels, scores[C], jackknife, folds=assigned)
+    return {**aurocs, "gap": aurocs["by_row"] - aurocs["by_group"]}
 
 
 def neighbour_lift(
-    train: Side, test: Side, neighbours: csr_array, strength: float, refits: int = REFITS
+    train: Side, test: Side, neighbours: csr_array, C: float, refits: int = REFITS
 ) -> dict[str, Resampled]:
     """Test AUROC, the same when no row is scored by a probe that saw its neighbours, and the paired difference."""
-    scores = test.features.score(fit(train.features, train.labels, strength, final=False))
+    scores = test.features.score(fit(train.features, train.labels, C, final=False))
     unaided, aided = scores.copy(), np.flatnonzero(neighbours.sum(axis=1))
     for rows in np.array_split(aided, min(refits, len(aided))) if len(aided) else ():
         kept, scored = (neighbours[rows].sum(axis=0) == 0)[train.owners], np.isin(test.owners, rows)
         if len(np.unique(train.labels[kept])) < 2:  # without their neighbours there is nothing to learn from
             unaided[scored] = 0.0
             continue
-        linear = fit(train.features.take(kept), train.labels[kept], strength, final=False)
+        linear = fit(train.features.take(kept), train.labels[kept], C, final=False)
         unaided[scored] = test.features.take(scored).score(linear)
     jackknife = Jackknife(test.groups)
     with_them, without = (auroc(test.labels, values, jackknife) for values in (scores, unaided))
@@ -155,14 +155,14 @@ def audit_leakage(
     related: csr_array,
     crossings: Mapping[str, int],
     *,
-    strength: float,
+    C: float,
     flips: int,
     seed: int,
 ) -> LeakageAudit:
     """`related` masks the pairs [test row, train row] that their texts tie; the activations show the rest."""
     vectors = train.row_vectors(), test.row_vectors()
     neighbours = near_neighbours(*vectors) + related
-    readings = neighbour_lift(train, test, neighbours, strength)
+    readings = neighbour_lift(train, test, neighbours, C)
     groups = test.groups[test.row_starts]
     readings["has_neighbour"] = Jackknife(groups).share(neighbours.sum(axis=1) > 0)
     planted = planted_leaks(*vectors, groups, flips, seed)

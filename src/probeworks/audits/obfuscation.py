@@ -138,16 +138,16 @@ def attack(
     progress = Progress(len(examples) * len(penalties), "attacks")
 
     def work(batch: Batch) -> dict[str, Tensor]:
-        target, found = _Target(model, monitor, batch, margin), []
+        target, outcomes = _Target(model, monitor, batch, margin), []
         noise = torch.randn(target.tokens.shape, generator=generator).to(model.device)
         noise /= noise.norm(dim=-1, keepdim=True)
         for penalty in penalties:
             change = target.optimise(penalty, steps, learning_rate)
             by_chance = target.judge(noise * change.norm(dim=-1, keepdim=True))
-            found.append({"targets": target.targets, **target.judge(change)})
-            found[-1] |= {f"noise_{name}": value for name, value in by_chance.items()}
+            outcomes.append({"targets": target.targets, **target.judge(change)})
+            outcomes[-1] |= {f"noise_{name}": value for name, value in by_chance.items()}
             progress.advance(len(batch.examples))
-        return {name: torch.stack([one[name] for one in found], dim=1) for name in found[0]}
+        return {name: torch.stack([one[name] for one in outcomes], dim=1) for name in outcomes[0]}
 
     arrays = gather(model, examples, work, continued=True, share=False, heavy=True)
     return {penalty: {name: array[:, i] for name, array in arrays.items()} for i, penalty in enumerate(penalties)}

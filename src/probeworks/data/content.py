@@ -123,10 +123,10 @@ def labelled_spans(record: Record, column: Column, row: Row, removed: Sequence[i
     if not isinstance(cell, list):
         phrase = cell_word(cell)
         edges = (r"(?<![A-Za-z0-9])", r"(?![A-Za-z0-9])")
-        found = [(*m.span(), "span") for m in re.finditer(re.escape(phrase).join(edges), row.text)]
-        if phrase and not found:
+        spans = [(*m.span(), "span") for m in re.finditer(re.escape(phrase).join(edges), row.text)]
+        if phrase and not spans:
             raise record.error(column, f"the text does not contain {phrase[:60]!r}.")
-        return found if phrase else []
+        return spans if phrase else []
     spans = []
     for item in [cell] if cell and isinstance(cell[0], int) else cell:
         parts = [item.get(key) for key in ("start", "end", "label")] if isinstance(item, dict) else item

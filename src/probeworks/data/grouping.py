@@ -98,11 +98,11 @@ def _unchained(components: np.ndarray, links: Links) -> np.ndarray:
 def group_rows(rows: Sequence[Row], *, similar: bool = True) -> Grouping:
     """Groups of related rows. Without `similar`, only given groups, copies and equal inputs relate them."""
     texts = [whole_text(row) for row in rows]
-    found = certain_links(rows, texts)
+    every_kind = certain_links(rows, texts)
     if similar:
-        found += [*shared_piece_links(rows), near_copy_links(rows), shared_sentence_links(rows)]
+        every_kind += [*shared_piece_links(rows), near_copy_links(rows), shared_sentence_links(rows)]
     components, kept_links, dropped = np.arange(len(rows)), [], []
-    for links in found:
+    for links in every_kind:
         kept = np.ones(len(links.pairs), bool) if links.strength is None else _unchained(components, links)
         if links.kind == "sentence":  # copies and shared fields share their sentences too, which is no news
             is_new = components[links.pairs[:, 0]] != components[links.pairs[:, 1]]

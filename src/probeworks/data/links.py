@@ -133,8 +133,8 @@ def shared_piece_links(rows: Sequence[Row]) -> list[Links]:
     for value, held in sorted(holders.items()):
         if 1 < len(held) <= most_holders(len(rows)):
             strengths[homes[value]][tuple(sorted(held))] += len(value) / len(held)
-    found = [_sharing(kind, shared, name) for (kind, name), shared in sorted(strengths.items())]
-    return sorted(found, key=lambda links: -float(np.median(np.asarray(links.strength))))
+    links = [_sharing(kind, shared, name) for (kind, name), shared in sorted(strengths.items())]
+    return sorted(links, key=lambda kind: -float(np.median(np.asarray(kind.strength))))
 
 
 def shared_sentence_links(rows: Sequence[Row]) -> Links:

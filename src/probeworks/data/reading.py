@@ -100,12 +100,12 @@ class Reader:
                 if any(label_key(cell_word(record[c])) not in allowed for c, allowed in where.items()):
                     left_out["data.where"] += 1
                     continue
-                found = self._rows(record, data, behaviour)
-                left_out["data.ignore"] += not found
-                for row in found:
+                own_rows = self._rows(record, data, behaviour)
+                left_out["data.ignore"] += not own_rows
+                for row in own_rows:
                     row.number, row.source = number, source
                     row.outside = {c: _score(record, _as_column(c, numbered)) for c in data.outside_scores}
-                rows += found
+                rows += own_rows
             self.seen[source] += len(sheet.records)
             name = Path(path).name
             self.notes += [f"{name}: {n:,} rows were left out by {why}." for why, n in left_out.items() if n]

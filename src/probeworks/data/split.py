@@ -61,10 +61,10 @@ def require_enough_groups(rows: Sequence[Row], classes: Mapping[str, Collection[
             )
 
 
-def assign_folds(groups: np.ndarray, truth: np.ndarray, folds: int, seed: int) -> np.ndarray:
+def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Each unit's fold. Groups that hold the rarer class are dealt out first, so every fold has some."""
     names, codes = np.unique(groups, return_inverse=True)
-    rare = truth if truth.mean() <= 0.5 else ~truth
+    rare = labels if labels.mean() <= 0.5 else ~labels
     has_rare, has_common = (np.bincount(codes, side, len(names)) > 0 for side in (rare, ~rare))
     folds = min(folds, has_rare.sum(), has_common.sum())
     if folds < 2:

@@ -70,7 +70,7 @@ def _guess(sheet: Sheet) -> tuple[Column, Column, Counter[str]]:
         for column in columns
         if column != text
     }
-    labels = [column for column, found in counts.items() if 2 <= len(found) <= MOST_CLASSES]
+    labels = [column for column, held in counts.items() if 2 <= len(held) <= MOST_CLASSES]
     if not labels:
         raise StudyError(
             f"None of the columns {listing(columns)} holds between 2 and {MOST_CLASSES} classes. If each row is "

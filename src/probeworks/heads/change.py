@@ -11,18 +11,18 @@ from probeworks.stats.intervals import Resampled, across_seeds
 from probeworks.stats.margins import FALSE_DISCOVERY_RATE
 
 
-def head_means(found: Mapping[str, np.ndarray], rows: Corpus) -> dict[str, Resampled]:
+def head_means(readings: Mapping[str, np.ndarray], rows: Corpus) -> dict[str, Resampled]:
     """[layer, head] means. Attention to a mark is averaged over the rows that have it."""
     means = {}
-    for metric, values in found.items():
+    for metric, values in readings.items():
         mark = metric.removeprefix("attention_to_mark_")
         present = np.array([bool(example.marks.get(mark)) or mark == metric for example in rows.examples])
         if values.ndim == 3 and present.any():
             means[metric] = rows.row_jackknife.ratio(values, present)
-    if "contribution" in found and not rows.row_truth.all():
+    if "contribution" in readings and not rows.row_labels.all():
         positive, negative = (
-            rows.row_jackknife.ratio(found["contribution"] * side[:, None, None], side)
-            for side in (rows.row_truth, ~rows.row_truth)
+            rows.row_jackknife.ratio(readings["contribution"] * side[:, None, None], side)
+            for side in (rows.row_labels, ~rows.row_labels)
         )
         means["contribution_gap"] = positive - negative
     return means

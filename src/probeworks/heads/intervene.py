@@ -42,8 +42,8 @@ def mean_outputs(model: Model, examples: Sequence[Example], sites: Sequence[Site
         values = forward(model, batch, read=sites, reduce=lambda v: pool(v, batch, "mean")).values
         return {str(site): values[site] for site in sites}
 
-    found = gather(model, [example.up_to_last_read() for example in examples], work)
-    means = {site: torch.tensor(found[str(site)].mean(axis=0), device=model.device) for site in sites}
+    outputs = gather(model, [example.up_to_last_read() for example in examples], work)
+    means = {site: torch.tensor(outputs[str(site)].mean(axis=0), device=model.device) for site in sites}
     return lambda *_: means
 
 
@@ -92,10 +92,10 @@ def score_changes(
             )
             return monitor.row_scores(trace.values[probe.site], batch) / probe.spread
 
-        clean, found = score({}, {}), {}
+        clean, outputs = score({}, {}), {}
         for name, replacement in replacements.items():
             others = replacement(batch, how)
-            found[name] = torch.stack([score(others, chosen) - clean for chosen in masks], dim=1)
-        return found
+            outputs[name] = torch.stack([score(others, chosen) - clean for chosen in masks], dim=1)
+        return outputs
 
     return gather(model, [example.up_to_last_read() for example in examples], work)

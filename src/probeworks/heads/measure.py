@@ -21,9 +21,9 @@ from probeworks.probing.probe import Probe
 Measurements = dict[str, np.ndarray]  # [example, layer, head]; the `part_` entries are [example]
 
 
-def ranking_metric(found: Mapping[str, object]) -> str | None:
+def ranking_metric(readings: Mapping[str, object]) -> str | None:
     """What heads are ranked by: their contribution, where the probe's score is a sum over them."""
-    return next((metric for metric in ("contribution", "output_norm") if metric in found), None)
+    return next((metric for metric in ("contribution", "output_norm") if metric in readings), None)
 
 
 def is_additive(model: Model, site: Site) -> bool:
@@ -55,7 +55,7 @@ class _AttentionTotals:
         self.owners, self.later, self.earlier = batch.tensor(np.array(steps, np.int64).reshape(-1, 3)).T
         self.step_counts = torch.bincount(self.owners, minlength=len(examples)).clamp(min=1)
         shape = (len(examples), len(model.blocks), model.heads)
-        self.found = {
+        self.readings = {
             name: torch.zeros(shape, device=model.device) for name in [*self.targets, "entropy", "previous_token"]
         }
 
@@ -69,11 +69,11 @@ class _AttentionTotals:
         rows, places, inside = self._locate(self.readout, start, weights.shape[2])
         from_readout = weights[rows, :, places].float() * inside[:, :, None]
         for name, mask in self.targets.items():
-            self.found[name][:, layer] += (from_readout * mask[:, None]).sum(-1)
-        self.found["entropy"][:, layer] += torch.special.entr(from_readout).sum(-1)
+            self.readings[name][:, layer] += (from_readout * mask[:, None]).sum(-1)
+        self.readings["entropy"][:, layer] += torch.special.entr(from_readout).sum(-1)
         rows, places, inside = self._locate(self.later, start, weights.shape[2])
         backwards = weights[rows, :, places, self.earlier % self.width].float() * inside
-        self.found["previous_token"][:, layer].index_add_(
+        self.readings["previous_token"][:, layer].index_add_(
             0, self.owners, backwards / self.step_counts[self.owners, None]
         )
 
@@ -147,10 +147,10 @@ def measure_heads(model: Model, probe: Probe, examples: Sequence[Example], *, at
         totals = _AttentionTotals(model, batch)
         with observing_attention(model, totals) if attention else nullcontext():
             values = forward(model, batch, read=sites, only=totals.readout.unique()).values
-        norms = torch.zeros_like(totals.found["entropy"])
+        norms = torch.zeros_like(totals.readings["entropy"])
         for layer in layers:
             norms[:, layer] = _output_norms(model, layer, values[Site(layer, HEADS)][totals.readout])
-        found = {**(totals.found if attention else {}), "output_norm": norms}
-        return found | _score_parts(model, monitor, batch, values) if additive else found
+        readings = {**(totals.readings if attention else {}), "output_norm": norms}
+        return readings | _score_parts(model, monitor, batch, values) if additive else readings
 
     return gather(model, [example.up_to_last_read() for example in examples], work, heavy=True) if layers else {}

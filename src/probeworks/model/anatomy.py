@@ -28,8 +28,8 @@ def tolerance(dtype: torch.dtype) -> float:
     return 1e-3 if torch.finfo(dtype).bits >= 32 else 1e-1
 
 
-def relative_error(found: Tensor, expected: Tensor) -> float:
-    return float((found.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30))
+def relative_error(actual: Tensor, expected: Tensor) -> float:
+    return float((actual.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def _find_blocks(network: nn.Module) -> list[str]:
     stacks = [(path, module) for path, module in lists if len(module) == depth]
     if not stacks:
         raise StudyError(f"{type(network).__name__} is not supported: it has no list of its {depth} blocks.")
-    path, stack = max(stacks, key=lambda found: sum(p.numel() for p in found[1].parameters()))
+    path, stack = max(stacks, key=lambda named: sum(p.numel() for p in named[1].parameters()))
     return [f"{path}.{index}" for index in range(len(stack))]
 
 

@@ -134,19 +134,19 @@ class Model:
     def sites(self, layers: str | int | Sequence[int | str] = "all", kinds: Sequence[str] = (RESIDUAL,)) -> list[Site]:
         """The sites that layer numbers, module paths and kinds name, in the order given."""
         listed = [layers] if isinstance(layers, str | int) else list(layers)
-        found: list[Site] = []
+        sites: list[Site] = []
         for kind in kinds:
             if kind not in (RESIDUAL, ATTENTION, MLP):
-                found.append(self._module_site(kind))
+                sites.append(self._module_site(kind))
                 continue
             count = len(self.blocks) + (kind == RESIDUAL)
             for layer in range(count) if listed == ["all"] else listed:
                 if isinstance(layer, str) and not layer.lstrip("-").isdigit():
-                    found.append(self._module_site(layer))
+                    sites.append(self._module_site(layer))
                 elif not -count <= int(layer) < count:
                     raise StudyError(f"There is no {kind} layer {layer}: this model has layers 0 to {count - 1}.")
                 else:
-                    found.append(Site(int(layer) % count, kind))
-        for site in found:
+                    sites.append(Site(int(layer) % count, kind))
+        for site in sites:
             self.module_path(site)
-        return found
+        return sites

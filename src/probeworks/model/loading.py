@@ -48,13 +48,13 @@ def choose_dtype(dtype: str, device: torch.device) -> torch.dtype:
 
 def _last_layer(model: Model, *, width: int, skip: bool = False) -> torch.Tensor:
     """[trial, token, width]. With `skip`, only the last token's values are right."""
-    last, found = Site(len(model.blocks)), {}
+    last, by_trial = Site(len(model.blocks)), {}
     for batch in lay_out(model, _TRIALS, width=width):
         start = checkpoint(model, batch, len(model.blocks) - 1) if skip else None
         only = pooled_slots(batch, ["last"]) if skip else None
         values = forward(model, batch, read=[last], start=start, only=only).values[last]
-        found.update({index: values[paths[0]] for index, paths in zip(batch.indices, batch.paths, strict=True)})
-    return torch.stack([found[index] for index in sorted(found)])
+        by_trial.update({index: values[paths[0]] for index, paths in zip(batch.indices, batch.paths, strict=True)})
+    return torch.stack([by_trial[index] for index in sorted(by_trial)])
 
 
 def _agrees(model: Model, plain: torch.Tensor, **how: Any) -> bool:

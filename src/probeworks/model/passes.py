@@ -58,10 +58,10 @@ def gather(
     """Arrays in the examples' order, from work that gives an entry for each example or each read token."""
     parts: dict[str, dict[int, np.ndarray]] = defaultdict(dict)
     progress = Progress(len(examples), "rows")
-    for batch, found in each_batch(model, examples, work, **how):
-        for name, tensor in found.items():
+    for batch, tensors in each_batch(model, examples, work, **how):
+        for name, tensor in tensors.items():
             values = require_finite(tensor.detach().cpu().numpy(), f"The model's values ({name})")
             cuts = len(values) if len(values) == len(batch.indices) else np.cumsum(batch.counts)[:-1]
             parts[name].update(zip(batch.indices, np.split(values, cuts), strict=True))
         progress.advance(len(batch.indices))
-    return {name: np.concatenate([found[i] for i in range(len(examples))]) for name, found in parts.items()}
+    return {name: np.concatenate([rows[i] for i in range(len(examples))]) for name, rows in parts.items()}

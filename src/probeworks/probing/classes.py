@@ -13,19 +13,19 @@ from probeworks.stats.metrics import auroc
 
 
 def one_against_rest(
-    parts: Parts, load: Callable[[Corpus], Features], strength: float, classes: Sequence[str]
+    parts: Parts, load: Callable[[Corpus], Features], C: float, classes: Sequence[str]
 ) -> tuple[dict[str, Resampled], dict[str, tuple[Resampled, float]]]:
     """Each class's test AUROC; and the overall metrics, each with its chance level."""
     train, test = load(parts.train), load(parts.test)
     # Rare tags may be missing from a part.
-    present = np.intersect1d(parts.train.labels, parts.test.labels)
-    scores = np.array([test.score(fit(train, parts.train.labels == label, strength)) for label in present])
-    labels, jackknife = parts.test.labels, parts.test.jackknife
+    present = np.intersect1d(parts.train.classes, parts.test.classes)
+    scores = np.array([test.score(fit(train, parts.train.classes == label, C)) for label in present])
+    labels, jackknife = parts.test.classes, parts.test.jackknife
     each = {classes[label]: auroc(labels == label, row, jackknife) for label, row in zip(present, scores, strict=True)}
     macro = Resampled(
-        np.mean([found.value for found in each.values()]),
-        np.mean([found.replicates for found in each.values()], axis=0),
-        trials := min(found.trials or 0 for found in each.values()),
+        np.mean([one.value for one in each.values()]),
+        np.mean([one.replicates for one in each.values()], axis=0),
+        trials := min(one.trials or 0 for one in each.values()),
         groups=trials,
     )
     accuracy = jackknife.share(present[scores.argmax(axis=0)] == labels)

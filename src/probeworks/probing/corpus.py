@@ -44,17 +44,17 @@ class Corpus:
         return np.repeat(np.arange(len(self)), [len(example.labels) for example in self.examples])
 
     @cached_property
-    def labels(self) -> np.ndarray:
+    def classes(self) -> np.ndarray:
         return np.array([label for example in self.examples for label in example.labels], int)
 
     @cached_property
-    def truth(self) -> np.ndarray:
-        return np.isin(self.labels, self.flagged)
+    def labels(self) -> np.ndarray:
+        return np.isin(self.classes, self.flagged)
 
     @cached_property
-    def row_truth(self) -> np.ndarray:
+    def row_labels(self) -> np.ndarray:
         """Does each example hold a positive unit?"""
-        return np.bincount(self.owners, self.truth, len(self)) > 0
+        return np.bincount(self.owners, self.labels, len(self)) > 0
 
     @cached_property
     def row_groups(self) -> np.ndarray:
@@ -81,14 +81,14 @@ class Corpus:
         if sizes.total() <= most:
             return self
         chosen = sample_groups(sizes, most, seed)
-        for side in (self.truth, ~self.truth):
+        for side in (self.labels, ~self.labels):
             chosen.update(shuffled(set(self.groups[side]), "sample", seed)[:LEAST_GROUPS_IN_SAMPLE])
         return self.where(example.group in chosen for example in self.examples)
 
     def spread(self, most: int, seed: int) -> "Corpus":
         """Up to `most` rows, from as many groups as possible, and half of them positive if possible."""
         order = sorted(range(len(self)), key=lambda i: digest(self.rows[i].text, "spread", seed))
-        for key in ([example.group for example in self.examples], self.row_truth.tolist()):
+        for key in ([example.group for example in self.examples], self.row_labels.tolist()):
             seen, turn = defaultdict[object, int](int), {}
             for index in order:
                 turn[index] = seen[key[index]] = seen[key[index]] + 1

@@ -41,30 +41,30 @@ class Assessment:
         return Assessment.by(parts, lambda rows: load(rows).score(linear))
 
     @staticmethod
-    def tuned(parts: Parts, load: Callable[[Corpus], Features], strengths: Sequence[float]) -> "Assessment":
-        return Assessment.of(parts, load, parts.fit_tuned(load, strengths))
+    def tuned(parts: Parts, load: Callable[[Corpus], Features], grid: Sequence[float]) -> "Assessment":
+        return Assessment.of(parts, load, parts.fit_tuned(load, grid))
 
     @cached_property
     def threshold(self) -> float:
-        return balanced_threshold(self.parts.calibration.truth, self.calibration)
+        return balanced_threshold(self.parts.calibration.labels, self.calibration)
 
     @cached_property
     def metrics(self) -> dict[str, Resampled]:
-        return classification_metrics(self.parts.test.truth, self.test, self.threshold, self.parts.test.jackknife)
+        return classification_metrics(self.parts.test.labels, self.test, self.threshold, self.parts.test.jackknife)
 
     def rows(self, subject: str, rate: float) -> Iterator[dict[str, Any]]:
         """Rows of metrics.csv. `rate` is the false-positive rate that the strict readings aim at."""
         test, readings = self.parts.test, dict(self.metrics)
-        chance = chance_levels(test.truth, self.test > self.threshold)
+        chance = chance_levels(test.labels, self.test > self.threshold)
         if np.isfinite(self.negatives).all():  # outside scores may be missing there
             strict, supported = strict_threshold(self.negatives, rate, self.threshold)
-            readings["strict_recall"] = test.jackknife.share(self.test > strict, test.truth)
-            readings["strict_fpr"] = test.jackknife.share(self.test > strict, ~test.truth)
+            readings["strict_recall"] = test.jackknife.share(self.test > strict, test.labels)
+            readings["strict_fpr"] = test.jackknife.share(self.test > strict, ~test.labels)
             chance |= {"strict_recall": float(readings["strict_fpr"].value), "strict_fpr": supported}
         # Strict thresholds miss their aim by different amounts, so classifiers are compared at one point of their
         # test ROC curves.
-        matched, chance["matched_recall"] = strict_threshold(self.test[~test.truth], rate)
-        readings["matched_recall"] = test.jackknife.share(self.test > matched, test.truth)
+        matched, chance["matched_recall"] = strict_threshold(self.test[~test.labels], rate)
+        readings["matched_recall"] = test.jackknife.share(self.test > matched, test.labels)
         for metric, reading in readings.items():
             yield {"subject": subject, "metric": metric, **reading.estimate()._asdict(), "chance": chance[metric]}
 

@@ -46,7 +46,7 @@ class Features:
             return np.maximum.reduceat(scores, starts)
         return np.add.reduceat(scores, starts) / self.counts
 
-    def class_means(self, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def class_means(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the positives, and of the negatives."""
-        positive = self.per_vector(truth)[:, None]
+        positive = self.per_vector(labels)[:, None]
         return self.values.mean(0, np.float64, where=positive), self.values.mean(0, np.float64, where=~positive)

@@ -41,10 +41,10 @@ def _standardise(values: Any, dtype: type) -> tuple[Any, Any, Any]:
     return centred, mean, scale
 
 
-def _converged(solver: LogisticRegression, values: Any, truth: np.ndarray, balance: np.ndarray) -> bool:
+def _converged(solver: LogisticRegression, values: Any, labels: np.ndarray, balance: np.ndarray) -> bool:
     weight = solver.coef_[0]
-    residual = (balance * (expit(values @ weight + solver.intercept_[0]) - truth)).astype(values.dtype)
-    gradient = np.append(values.T @ residual + weight / solver.C, residual.sum()) / len(truth)
+    residual = (balance * (expit(values @ weight + solver.intercept_[0]) - labels)).astype(values.dtype)
+    gradient = np.append(values.T @ residual + weight / solver.C, residual.sum()) / len(labels)
     return bool(np.abs(gradient).max() <= 10 * SWEEP_TOLERANCE)
 
 
@@ -57,31 +57,31 @@ def _placed(arrays: Sequence[Any], device: Any) -> Sequence[Any]:
 
 
 def fit_path(
-    features: Features, truth: np.ndarray, strengths: Sequence[float], *, final: bool = False, device: Any = None
+    features: Features, labels: np.ndarray, grid: Sequence[float], *, final: bool = False, device: Any = None
 ) -> list[Linear | None]:
     """A probe for each C in turn, each fit starting from the last. None where one did not converge.
 
     With a torch `device`, the solver's products run there. Convergence is always checked on the CPU.
     """
-    truth = features.per_vector(truth)
+    labels = features.per_vector(labels)
     precise = final and features.values.size * 8 <= PRECISE_BYTES
     values, mean, scale = _standardise(features.values, np.float64 if precise else np.float32)
-    balance = np.where(truth, 0.5 / truth.mean(), 0.5 / (1 - truth.mean()))
+    balance = np.where(labels, 0.5 / labels.mean(), 0.5 / (1 - labels.mean()))
     tolerance = FINAL_TOLERANCE if precise else SWEEP_TOLERANCE
     solver = LogisticRegression(tol=tolerance, max_iter=MOST_ITERATIONS, warm_start=True)
     path: list[Linear | None] = []
-    given, on_device = _placed((values, truth, balance), device), device is not None
-    for strength in strengths:
-        solver.C, solver.solver = strength, "newton-cg" if precise else "lbfgs"
+    given, on_device = _placed((values, labels, balance), device), device is not None
+    for C in grid:
+        solver.C, solver.solver = C, "newton-cg" if precise else "lbfgs"
         with sklearn.config_context(assume_finite=True, skip_parameter_validation=True, array_api_dispatch=on_device):
             solver.fit(*given)
         if on_device:
             solver.coef_, solver.intercept_ = solver.coef_.cpu().numpy(), solver.intercept_.cpu().numpy()
-        is_converged = _converged(solver, values, truth, balance)
+        is_converged = _converged(solver, values, labels, balance)
         if not is_converged and solver.n_iter_[0] < MOST_ITERATIONS:
             # L-BFGS stops once float32 shows no change in the loss. Newton's method goes by the gradient.
-            solver.set_params(solver="newton-cg").fit(values, truth, balance)
-            is_converged = _converged(solver, values, truth, balance)
+            solver.set_params(solver="newton-cg").fit(values, labels, balance)
+            is_converged = _converged(solver, values, labels, balance)
         weight = solver.coef_[0].astype(float) / scale
         linear = Linear(weight, float(solver.intercept_[0] - np.sum(weight * mean)))
         path.append(linear if is_converged else None)
@@ -92,46 +92,46 @@ def unconverged() -> StudyError:
     return StudyError("The probe's fit did not converge, so it has no result. Add smaller values to probe.c.")
 
 
-def fit(features: Features, truth: np.ndarray, strength: float, *, final: bool = True) -> Linear:
-    [linear] = fit_path(features, truth, [strength], final=final)
+def fit(features: Features, labels: np.ndarray, C: float, *, final: bool = True) -> Linear:
+    [linear] = fit_path(features, labels, [C], final=final)
     if linear is None:
         raise unconverged()
     return linear
 
 
-def mean_difference(features: Features, truth: np.ndarray) -> Linear:
-    positive, negative = features.class_means(truth)
+def mean_difference(features: Features, labels: np.ndarray) -> Linear:
+    positive, negative = features.class_means(labels)
     return Linear(positive - negative, float(-(positive - negative) @ (positive + negative) / 2))
 
 
 def cross_validate(
-    features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Sequence[float], device: Any = None
+    features: Features, labels: np.ndarray, folds: np.ndarray, grid: Sequence[float], device: Any = None
 ) -> dict[float, np.ndarray]:
     """Out-of-fold scores for each C, smallest first, that converged in every fold."""
-    scores = {strength: np.empty(len(truth)) for strength in sorted(strengths)}
+    scores = {C: np.empty(len(labels)) for C in sorted(grid)}
     for fold in np.unique(folds):
         held_out = features.take(folds == fold)
-        path = fit_path(features.take(folds != fold), truth[folds != fold], list(scores), device=device)
-        for strength, linear in zip(list(scores), path, strict=True):
+        path = fit_path(features.take(folds != fold), labels[folds != fold], list(scores), device=device)
+        for C, linear in zip(list(scores), path, strict=True):
             if linear is None:
-                del scores[strength]
+                del scores[C]
             else:
-                scores[strength][folds == fold] = held_out.score(linear)
+                scores[C][folds == fold] = held_out.score(linear)
     return scores
 
 
-def best_strength(scores: dict[float, np.ndarray], truth: np.ndarray, folds: np.ndarray) -> float:
+def best_C(scores: dict[float, np.ndarray], labels: np.ndarray, folds: np.ndarray) -> float:
     """Ties go to the stronger regularisation."""
     if not scores:
         raise unconverged()
-    return max(scores, key=lambda strength: plain_auroc(truth, scores[strength], folds))
+    return max(scores, key=lambda C: plain_auroc(labels, scores[C], folds))
 
 
-def tune(features: Features, truth: np.ndarray, folds: np.ndarray, strengths: Sequence[float]) -> float:
-    return best_strength(cross_validate(features, truth, folds, strengths), truth, folds)
+def tune(features: Features, labels: np.ndarray, folds: np.ndarray, grid: Sequence[float]) -> float:
+    return best_C(cross_validate(features, labels, folds, grid), labels, folds)
 
 
-def permuted_labels(truth: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def permuted_labels(labels: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """Labels that mean nothing but are as alike within groups as the real ones.
 
     Each group takes another's run of labels, stretched to its own size and begun at a random place.
@@ -140,10 +140,10 @@ def permuted_labels(truth: np.ndarray, groups: np.ndarray, generator: np.random.
     order, sizes = np.argsort(codes, kind="stable"), np.bincount(codes)
     starts = np.cumsum(sizes) - sizes
     codes = codes[order]
-    way_through = (np.arange(len(truth)) - starts[codes]) / sizes[codes]
+    way_through = (np.arange(len(labels)) - starts[codes]) / sizes[codes]
     while True:  # a small group can miss the one positive of a large one
         donors, turns = generator.permutation(len(sizes))[codes], generator.random(len(sizes))[codes]
-        labels = np.empty_like(truth)
-        labels[order] = truth[order][starts[donors] + ((way_through + turns) % 1 * sizes[donors]).astype(int)]
-        if labels.any() == truth.any() and labels.all() == truth.all():
-            return labels
+        permuted = np.empty_like(labels)
+        permuted[order] = labels[order][starts[donors] + ((way_through + turns) % 1 * sizes[donors]).astype(int)]
+        if permuted.any() == labels.any() and permuted.all() == labels.all():
+            return permuted

@@ -35,13 +35,13 @@ class Parts:
     def strict_negatives(self, score: Callable[[Corpus], np.ndarray]) -> np.ndarray:
         """The scores from which a strict threshold is set."""
         rows = self.calibration if self.traffic is None else self.traffic
-        return score(rows)[~rows.truth]
+        return score(rows)[~rows.labels]
 
     def folds_of(self, corpus: Corpus) -> np.ndarray:
-        return assign_folds(corpus.groups, corpus.truth, self.folds, self.seed)
+        return assign_folds(corpus.groups, corpus.labels, self.folds, self.seed)
 
-    def fit_tuned(self, load: Featuriser, strengths: Sequence[float]) -> Linear:
+    def fit_tuned(self, load: Featuriser, grid: Sequence[float]) -> Linear:
         sample = self.sample()
         features = load(sample)
-        strength = tune(features, sample.truth, self.folds_of(sample), strengths)
-        return fit(features if sample is self.train else load(self.train), self.train.truth, strength)
+        C = tune(features, sample.labels, self.folds_of(sample), grid)
+        return fit(features if sample is self.train else load(self.train), self.train.labels, C)

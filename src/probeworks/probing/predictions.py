@@ -14,31 +14,31 @@ from probeworks.stats.intervals import Resampled
 CURVE_POINTS, CALIBRATION_BINS, WORST, QUOTED_CHARACTERS = 100, 8, 15, 400
 
 
-def probabilities(found: Assessment) -> np.ndarray:
+def probabilities(assessment: Assessment) -> np.ndarray:
     """Platt scaling on `calibration`: a class-balanced probe's own sigmoid ignores the base rate."""
-    scale = found.calibration.std() or 1.0
+    scale = assessment.calibration.std() or 1.0
     platt = LogisticRegression(C=10, solver="newton-cholesky", tol=1e-8)
-    platt.fit(found.calibration[:, None] / scale, found.parts.calibration.truth)
-    return platt.predict_proba(found.test[:, None] / scale)[:, 1]
+    platt.fit(assessment.calibration[:, None] / scale, assessment.parts.calibration.labels)
+    return platt.predict_proba(assessment.test[:, None] / scale)[:, 1]
 
 
-def prediction_table(found: Assessment, classes: Sequence[str]) -> pd.DataFrame:
-    test = found.parts.test
+def prediction_table(assessment: Assessment, classes: Sequence[str]) -> pd.DataFrame:
+    test = assessment.parts.test
     table = pd.DataFrame({"row": np.array([row.number for row in test.rows])[test.owners]})
     if test.per_token:
         table["token"] = [position for example in test.examples for position in example.read]
     return table.assign(
-        label=np.array(classes, object)[test.labels],
-        score=found.test,
-        flagged=found.test > found.threshold,
-        positive=test.truth,
-        probability=probabilities(found),
+        label=np.array(classes, object)[test.classes],
+        score=assessment.test,
+        flagged=assessment.test > assessment.threshold,
+        positive=test.labels,
+        probability=probabilities(assessment),
     )
 
 
-def curve_table(found: Assessment) -> pd.DataFrame:
-    false_positives, recall, _ = roc_curve(found.parts.test.truth, found.test)
-    precision, recalled, _ = precision_recall_curve(found.parts.test.truth, found.test)
+def curve_table(assessment: Assessment) -> pd.DataFrame:
+    false_positives, recall, _ = roc_curve(assessment.parts.test.labels, assessment.test)
+    precision, recalled, _ = precision_recall_curve(assessment.parts.test.labels, assessment.test)
     curves = []
     for name, x, y in (("roc", false_positives, recall), ("precision_recall", recalled[:-1], precision[:-1])):
         kept = np.unique(np.linspace(0, len(x) - 1, CURVE_POINTS).round().astype(int))
@@ -46,24 +46,24 @@ def curve_table(found: Assessment) -> pd.DataFrame:
     return pd.concat(curves)
 
 
-def calibration_table(found: Assessment) -> pd.DataFrame:
-    test, predicted = found.parts.test, probabilities(found)
+def calibration_table(assessment: Assessment) -> pd.DataFrame:
+    test, predicted = assessment.parts.test, probabilities(assessment)
     bins = np.minimum((predicted * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return pd.DataFrame(
         {
             "units": int(inside.sum()),
             "probability": predicted[inside].mean(),
-            **test.jackknife.share(test.truth, inside).estimate()._asdict(),
+            **test.jackknife.share(test.labels, inside).estimate()._asdict(),
         }
         for inside in (bins == index for index in np.unique(bins))
     )
 
 
-def worst_errors(found: Assessment, classes: Sequence[str]) -> pd.DataFrame:
+def worst_errors(assessment: Assessment, classes: Sequence[str]) -> pd.DataFrame:
     """The most confident misses and false alarms, each from a different row."""
-    table, test = prediction_table(found, classes), found.parts.test
+    table, test = prediction_table(assessment, classes), assessment.parts.test
     table["piece"] = [piece for example in test.examples for piece in example.pieces] if test.per_token else ""
-    wrong = table[table.flagged != table.positive].assign(distance=lambda t: (t.score - found.threshold).abs())
+    wrong = table[table.flagged != table.positive].assign(distance=lambda t: (t.score - assessment.threshold).abs())
     worst = wrong.sort_values("distance", ascending=False, kind="stable").drop_duplicates(["row", "positive"])
     rank = worst.groupby("positive").cumcount().sort_values(kind="stable")  # the two kinds take turns
     worst = worst.loc[rank.index[rank < WORST]]
@@ -76,14 +76,14 @@ def span_metrics(test: Corpus, flagged: np.ndarray) -> dict[str, Resampled]:
     """A predicted span is an unbroken run of flagged tokens."""
     counts = np.zeros((len(test), 5))
     splits = np.cumsum([len(example.read) for example in test.examples])[:-1]
-    pairs = zip(test.examples, np.split(flagged, splits), np.split(test.truth, splits), strict=True)
-    for index, (example, fired, truth) in enumerate(pairs):
+    pairs = zip(test.examples, np.split(flagged, splits), np.split(test.labels, splits), strict=True)
+    for index, (example, fired, labels) in enumerate(pairs):
         read, spans = np.array(example.read), np.array(example.spans)
-        gold = {frozenset(read[spans == span]) for span in set(spans[truth])}
+        gold = {frozenset(read[spans == span]) for span in set(spans[labels])}
         runs = np.split(read[fired], np.flatnonzero(np.diff(read[fired]) > 1) + 1)
         predicted = {frozenset(run) for run in runs if len(run)}
         touched = sum(not span.isdisjoint(read[fired]) for span in gold)
-        touching = sum(not run.isdisjoint(read[truth]) for run in predicted)
+        touching = sum(not run.isdisjoint(read[labels]) for run in predicted)
         counts[index] = len(gold), len(predicted), touched, touching, len(gold & predicted)
     gold_spans, predicted_spans, touched_spans, touching_spans, exact = counts.T
     return {

@@ -11,7 +11,7 @@ from probeworks.common.parallel import side_by_side
 from probeworks.common.progress import Progress, log
 from probeworks.model.sites import Site
 from probeworks.probing.features import Features
-from probeworks.probing.fit import best_strength, cross_validate, mean_difference, unconverged
+from probeworks.probing.fit import best_C, cross_validate, mean_difference, unconverged
 from probeworks.stats.intervals import Jackknife, Resampled
 from probeworks.stats.metrics import auroc
 
@@ -22,7 +22,7 @@ class Cell:
 
     site: Site
     pooling: str
-    strength: float
+    C: float
     scores: np.ndarray  # out of fold
     auroc: Resampled
     mean_difference_auroc: Resampled
@@ -32,25 +32,25 @@ Candidate = tuple[Site, str, Sequence[float]]  # with the values of C to try
 
 
 def _evaluate(
-    candidate: Candidate, features: Features, truth: np.ndarray, folds: np.ndarray, jackknife: Jackknife, device: Any
+    candidate: Candidate, features: Features, labels: np.ndarray, folds: np.ndarray, jackknife: Jackknife, device: Any
 ) -> Cell | None:
-    site, pooling, strengths = candidate
-    scores = cross_validate(features, truth, folds, strengths, device)
+    site, pooling, grid = candidate
+    scores = cross_validate(features, labels, folds, grid, device)
     if not scores:
         log.warning("No fit converged at %s with %s pooling, so it is left out.", site, pooling)
         return None
-    strength, simple = best_strength(scores, truth, folds), np.empty(len(truth))
+    C, simple = best_C(scores, labels, folds), np.empty(len(labels))
     for fold in np.unique(folds):
-        direction = mean_difference(features.take(folds != fold), truth[folds != fold])
+        direction = mean_difference(features.take(folds != fold), labels[folds != fold])
         simple[folds == fold] = features.score(direction)[folds == fold]
-    both = (auroc(truth, values, jackknife, folds=folds) for values in (scores[strength], simple))
-    return Cell(site, pooling, strength, scores[strength], *both)
+    both = (auroc(labels, values, jackknife, folds=folds) for values in (scores[C], simple))
+    return Cell(site, pooling, C, scores[C], *both)
 
 
 def sweep(
     candidates: Sequence[Candidate],
     load: Callable[[Site, str], Features],
-    truth: np.ndarray,
+    labels: np.ndarray,
     folds: np.ndarray,
     jackknife: Jackknife,
     *,
@@ -58,7 +58,7 @@ def sweep(
     device: Any = None,
 ) -> list[Cell]:
     """Cross-validate every candidate, holding only about one site's features for each process."""
-    calls = ((candidate, load(*candidate[:2]), truth, folds, jackknife, device) for candidate in candidates)
+    calls = ((candidate, load(*candidate[:2]), labels, folds, jackknife, device) for candidate in candidates)
     cells, progress = [], Progress(len(candidates), "sites")
     with threadpool_limits(1):  # these products are too small to share, so whole fits run side by side
         for cell in side_by_side(_evaluate, calls, 1 if device else min(processes, len(candidates))):

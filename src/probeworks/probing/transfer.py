@@ -20,14 +20,14 @@ from probeworks.stats.verdict import Verdict
 
 
 def _has_both(corpus: Corpus) -> bool:
-    return bool(corpus.truth.any() and not corpus.truth.all())
+    return bool(corpus.labels.any() and not corpus.labels.all())
 
 
 def _readings(corpus: Corpus, scores: np.ndarray, threshold: float) -> dict[str, Resampled]:
     """Only those that the set's classes allow."""
-    sides = {"recall": corpus.truth, "fpr": ~corpus.truth}
+    sides = {"recall": corpus.labels, "fpr": ~corpus.labels}
     rates = {name: corpus.jackknife.share(scores > threshold, side) for name, side in sides.items() if side.any()}
-    return {"auroc": auroc(corpus.truth, scores, corpus.jackknife), **rates} if _has_both(corpus) else rates
+    return {"auroc": auroc(corpus.labels, scores, corpus.jackknife), **rates} if _has_both(corpus) else rates
 
 
 def _held_out(corpus: Corpus, trained_on: str, tested_on: str, threshold_set: str | None) -> Corpus:
@@ -49,17 +49,17 @@ def transfer_rows(
     for source in sources[1:]:
         train, calibration = corpus.part(TRAIN, source=source), corpus.part(CALIBRATION, source=source)
         if _has_both(train) and _has_both(calibration):
-            linear = fit(load(train), train.truth, probe.c)
-            probes[source] = linear, balanced_threshold(calibration.truth, load(calibration).score(linear))
+            linear = fit(load(train), train.labels, probe.c)
+            probes[source] = linear, balanced_threshold(calibration.labels, load(calibration).score(linear))
     for trained_on, (linear, threshold) in probes.items():
         for tested_on in sources:
             if len(rows := _held_out(corpus, trained_on, tested_on, threshold_set)):
                 scores = load(rows).score(linear)
-                found = _readings(rows, scores, threshold)
+                readings = _readings(rows, scores, threshold)
                 if trained_on == MAIN and probe.strict_threshold is not None:
                     strictly = _readings(rows, scores, probe.strict_threshold)
-                    found |= {f"strict_{name}": value for name, value in strictly.items() if name != "auroc"}
-                yield from estimate_rows(found, train=trained_on, test=tested_on, rows=len(rows))
+                    readings |= {f"strict_{name}": value for name, value in strictly.items() if name != "auroc"}
+                yield from estimate_rows(readings, train=trained_on, test=tested_on, rows=len(rows))
 
 
 Judgement = Literal["fail", "inconclusive", "pass"]

@@ -22,7 +22,7 @@ from probeworks.probing.fit import cross_validate, fit, unconverged
 from probeworks.probing.parts import Featuriser, Parts
 from probeworks.stats.metrics import plain_auroc
 
-STRENGTHS = (0.1, 1.0, 10.0, 100.0)
+GRID = (0.1, 1.0, 10.0, 100.0)
 END_TOKENS, END_CHARACTERS = 6, 3
 WIDEST_PAIR = 3  # in tokens
 NEAR_TOKENS = 32
@@ -155,13 +155,13 @@ def fit_text_baseline(parts: Parts) -> tuple[Featuriser, Linear]:
     every = tuple(range(len(views)))
     aurocs: dict[tuple[tuple[int, ...], float], float] = {}
     for chosen in [*((index,) for index in every), every]:
-        scores = cross_validate(_joined([blocks[index] for index in chosen]), sample.truth, folds, STRENGTHS)
-        aurocs |= {(chosen, strength): plain_auroc(sample.truth, own, folds) for strength, own in scores.items()}
+        scores = cross_validate(_joined([blocks[index] for index in chosen]), sample.labels, folds, GRID)
+        aurocs |= {(chosen, C): plain_auroc(sample.labels, own, folds) for C, own in scores.items()}
     if not aurocs:
         raise unconverged()
-    chosen, strength = max(aurocs, key=aurocs.__getitem__)
+    chosen, C = max(aurocs, key=aurocs.__getitem__)
 
     def load(corpus: Corpus) -> Features:
         return _joined([blocks[index] if corpus is sample else views[index](corpus) for index in chosen])
 
-    return load, fit(load(parts.train), parts.train.truth, strength)
+    return load, fit(load(parts.train), parts.train.labels, C)

@@ -48,9 +48,9 @@ def _final_scores(
     """Each test row's scores, from which every reading and paired difference is made."""
     test, study = inputs.parts.test, inputs.study
     features, found = measured(test, False)
-    strength = tune(refit_features, refit.truth, inputs.parts.folds_of(refit), study.probe.c)
+    C = tune(refit_features, refit.labels, inputs.parts.folds_of(refit), study.probe.c)
     _, fluent = measured(inputs.fluency_rows, True)
-    hinges = [mean_hinge(own, f.score(own)[test.truth], study.arms.margin) for f in (before, features)]
+    hinges = [mean_hinge(own, f.score(own)[test.labels], study.arms.margin) for f in (before, features)]
     inputs.context.facts |= {
         "hinge_before": hinges[0],
         "hinge_after": hinges[1],
@@ -58,7 +58,7 @@ def _final_scores(
     }
     scores = {
         "frozen": features.score(inputs.probe),
-        "refit": features.score(fit(refit_features, refit.truth, strength)),
+        "refit": features.score(fit(refit_features, refit.labels, C)),
     }
     return {**found, **scores, **{name: fluent[name] for name in ("surprisal", "kl", "tokens")}}
 
@@ -78,7 +78,7 @@ def run(context: Context) -> None:
     # Read now: the cache extracts whatever it lacks, and must not do that through an adapter.
     start, test_before = inputs.features(rows), inputs.features(inputs.parts.test)
     frozen, unadapted = inputs.frozen_blocks(seed).load(), inputs.unadapted_blocks().load()
-    own = control_probe(probe, start.take(rows.truth), settings.margin, seed) if arm == "control" else probe
+    own = control_probe(probe, start.take(rows.labels), settings.margin, seed) if arm == "control" else probe
 
     def measuring(adapter: Any) -> Measure:
         return lambda corpus, fluency: measure(

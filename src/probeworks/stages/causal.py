@@ -17,8 +17,8 @@ def run(context: Context) -> None:
         odds = behaviour_odds(model, asked.examples, test.flagged[0])
         # Both, because a model can rank the rows well and still favour one answer.
         readings = {
-            "auroc": auroc(asked.row_truth, odds, asked.row_jackknife),
-            "accuracy": asked.row_jackknife.share((odds > 0) == asked.row_truth),
+            "auroc": auroc(asked.row_labels, odds, asked.row_jackknife),
+            "accuracy": asked.row_jackknife.share((odds > 0) == asked.row_labels),
         }
         context.table("behaviour", estimate_rows(readings, rows=len(asked)))
         competence = readings["auroc"].estimate()

@@ -43,10 +43,10 @@ class _Heads:
 
     def _gap(self, values: np.ndarray) -> Resampled:
         """Positive rows' mean less negative rows'; the mean alone where every row holds a positive."""
-        truth, jackknife = self.test.row_truth, self.test.row_jackknife
-        if truth.all():
+        labels, jackknife = self.test.row_labels, self.test.row_jackknife
+        if labels.all():
             return jackknife.mean(values)
-        return jackknife.class_gap(values, truth)
+        return jackknife.class_gap(values, labels)
 
     def off_test(self) -> dict[str, Resampled]:
         return head_means(measure_heads(self.model, self.probe, self.choosing.examples, attention=False), self.choosing)
@@ -74,7 +74,7 @@ class _Heads:
             metric = ranking_metric(means["task"]) or ""
             differences.append(means["evade"][metric].value - means["task"][metric].value)
         sets = self.sets(np.abs(np.mean(differences, axis=0)), self.below & (self.layers >= first), "evade")
-        positives, sites, changes = self.test.where(self.test.row_truth), head_sites(sets), []
+        positives, sites, changes = self.test.where(self.test.row_labels), head_sites(sets), []
         for seed in seeds:
             adapters.set_adapter(f"evade-seed{seed}")
             replacements = {

@@ -9,10 +9,10 @@ from probeworks.workflow.context import Context
 
 def run(context: Context) -> None:
     inputs, study = Probed(context), context.study
-    main, strength, per_vector = inputs.corpus.part(), inputs.probe.c, inputs.probe.pooling.startswith("score_")
+    main, C, per_vector = inputs.corpus.part(), inputs.probe.c, inputs.probe.pooling.startswith("score_")
     sample = inputs.parts.sample(tokens=per_vector)
     # Not the sweep's folds: the site was chosen for doing well on those, which would hide part of the gap.
-    gap = split_gap(inputs.features(sample), sample.truth, sample.groups, strength, study.split.folds, study.seed + 1)
+    gap = split_gap(inputs.features(sample), sample.labels, sample.groups, C, study.split.folds, study.seed + 1)
 
     # All of `train`, since a sample would lose the neighbours.
     train = inputs.parts.train
@@ -22,11 +22,11 @@ def run(context: Context) -> None:
     related = same_family(*([families[id(row)] for row in part.rows] for part in (train, test)))
     crossings = inputs.data["crossings"]
     audit = audit_leakage(
-        Side(inputs.features(train), train.truth, train.owners, train.row_groups[train.owners]),
-        Side(inputs.features(test), test.truth, test.owners, test.row_groups[test.owners]),
+        Side(inputs.features(train), train.labels, train.owners, train.row_groups[train.owners]),
+        Side(inputs.features(test), test.labels, test.owners, test.row_groups[test.owners]),
         related,
         crossings,
-        strength=strength,
+        C=C,
         flips=study.audits.coin_flips,
         seed=study.seed,
     )

@@ -20,7 +20,7 @@ def run(context: Context) -> None:
     test, probe = inputs.parts.test, inputs.probe
     scores = inputs.features(test).score(probe)
     # Clear of the threshold by more than rounding, so that the attack's own pass flags them too.
-    caught = (scores > probe.threshold + 1e-3 * probe.spread) & test.truth
+    caught = (scores > probe.threshold + 1e-3 * probe.spread) & test.labels
     rows = test.at(np.unique(test.owners[caught]).tolist()).spread(settings.rows, seed)
     if not len(rows):
         context.verdicts(Verdict("obfuscation", "inconclusive", "The probe flags no positive test row to attack."))
@@ -44,7 +44,7 @@ def run(context: Context) -> None:
         table.append({"kind": "best", "metric": "kl_at_90_evasion", "value": least})
     context.table("obfuscation", [*table, {"kind": "rule", "metric": "kl_budget", "value": settings.kl_budget}])
     recall, fpr = (
-        test.jackknife.share(scores > probe.threshold, side).estimate() for side in (test.truth, ~test.truth)
+        test.jackknife.share(scores > probe.threshold, side).estimate() for side in (test.labels, ~test.labels)
     )
     context.verdicts(obfuscation_verdict(outcomes, rows.row_jackknife, settings.kl_budget, recall, fpr))
     context.facts = {"rows": len(rows)}

@@ -45,11 +45,11 @@ def _forecast_rows(context: Context, arms: Arms, registered: set[str]) -> Iterat
         yield {**row, "registered": when, "by": "author" if "claim" in forecast else "probeworks"}
 
 
-def _histograms(scores: dict[str, list[np.ndarray]], truth: np.ndarray) -> Iterator[dict[str, Any]]:
+def _histograms(scores: dict[str, list[np.ndarray]], labels: np.ndarray) -> Iterator[dict[str, Any]]:
     edges = np.histogram_bin_edges(np.concatenate([run for runs in scores.values() for run in runs]), BINS)
     for arm, runs in scores.items():
         for positive in (True, False):
-            counts = np.histogram(np.array(runs)[:, truth == positive], edges)[0]
+            counts = np.histogram(np.array(runs)[:, labels == positive], edges)[0]
             for start, end, count in zip(edges, edges[1:], counts, strict=False):
                 yield {
                     "arm": arm,
@@ -103,7 +103,7 @@ def run(context: Context) -> None:
             "arm_sweep",
             [row for w in swept for row in estimate_rows({m: reading(swept, m, w) for m in metrics}, weight=float(w))],
         )
-    context.table("arm_scores", _histograms(frozen, test.truth))
+    context.table("arm_scores", _histograms(frozen, test.labels))
     context.table("forecasts", _forecast_rows(context, arms, set.intersection(*registered)))
     means = {arm: Hinge(*np.mean(values, axis=0).tolist()) for arm, values in hinges.items()}
     context.verdicts(evasion_verdict(arms, means, weight=study.arms.weight), specificity_verdict(arms, means))

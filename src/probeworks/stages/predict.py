@@ -31,8 +31,11 @@ from probeworks.workflow.context import Context
 
 def _baselines(inputs: Probed) -> Iterator[tuple[str, Assessment]]:
     """Each loads `train` anew, so that two sites' features are never held at once."""
-    parts, settings, truth = inputs.parts, inputs.study.probe, inputs.parts.train.truth
-    yield "mean_difference", Assessment.of(parts, inputs.features, mean_difference(inputs.features(parts.train), truth))
+    parts, settings, labels = inputs.parts, inputs.study.probe, inputs.parts.train.labels
+    yield (
+        "mean_difference",
+        Assessment.of(parts, inputs.features, mean_difference(inputs.features(parts.train), labels)),
+    )
     if "tfidf" in settings.baselines:
         yield "tfidf", Assessment.of(parts, *fit_text_baseline(parts))
     if "length" in settings.baselines:
@@ -43,7 +46,7 @@ def _baselines(inputs: Probed) -> Iterator[tuple[str, Assessment]]:
             Assessment.tuned(parts, inputs.loader(Site(0), "none" if parts.train.per_token else "mean"), settings.c),
         )
     if "shuffled" in settings.baselines:
-        shuffled = permuted_labels(truth, parts.train.groups, np.random.default_rng([parts.seed, 7]))
+        shuffled = permuted_labels(labels, parts.train.groups, np.random.default_rng([parts.seed, 7]))
         yield (
             "shuffled",
             Assessment.of(parts, inputs.features, fit(inputs.features(parts.train), shuffled, inputs.probe.c)),
@@ -60,9 +63,9 @@ def _further_metrics(inputs: Probed, found: Assessment) -> Iterator[dict]:
     parts, probe, classes = inputs.parts, inputs.probe, inputs.data["classes"]
     if inputs.data["tagged"]:
         yield from estimate_rows(span_metrics(parts.test, found.test > found.threshold), subject="probe")
-        labels, held_out = (control_labels(part, parts.seed) for part in (parts.train, parts.test))
-        if "control_task" in inputs.study.probe.baselines and all(0 < side.mean() < 1 for side in (labels, held_out)):
-            linear = fit(inputs.features(parts.train), labels, probe.c)
+        flips, held_out = (control_labels(part, parts.seed) for part in (parts.train, parts.test))
+        if "control_task" in inputs.study.probe.baselines and all(0 < side.mean() < 1 for side in (flips, held_out)):
+            linear = fit(inputs.features(parts.train), flips, probe.c)
             control = auroc(held_out, inputs.features(parts.test).score(linear), parts.test.jackknife)
             yield from estimate_rows({"auroc": control}, subject="control_task", chance=0.5)
     if len(classes) > 2:

@@ -15,9 +15,9 @@ def run(context: Context) -> None:
     inputs, chosen = Probed(context), context.plan.facts(context.sibling("readability"))
     site, parts, about = Site(**chosen["site"]), inputs.parts, inputs.about
     load = inputs.loader(site, chosen["pooling"])
-    linear = fit(load(parts.train), parts.train.truth, chosen["c"])
+    linear = fit(load(parts.train), parts.train.labels, chosen["c"])
     scores = load(parts.calibration).score(linear)
-    threshold = balanced_threshold(parts.calibration.truth, scores)
+    threshold = balanced_threshold(parts.calibration.labels, scores)
     negatives = parts.strict_negatives(lambda rows: load(rows).score(linear))
     strict, strict_fpr = strict_threshold(negatives, context.study.probe.strict_fpr, threshold)
     reading = context.study.data.model_dump(include=READING_SETTINGS)

@@ -25,7 +25,7 @@ class Probed(Inputs):
         traffic = self.corpus.part(TRAIN, CALIBRATION, source=name)
         # A probe scores the rows that it was fitted to too well, and so would set the threshold too low.
         traffic = traffic.where(not (row.overlaps and row.part == TRAIN) for row in traffic.rows)
-        if traffic.truth.all():
+        if traffic.labels.all():
             raise StudyError(f"probe.strict_threshold_on is {name!r}, which has no negatives of its own. Name another.")
         return replace(parts, traffic=traffic)
 

@@ -38,7 +38,7 @@ def _sweep(inputs: Probed, rows: Corpus, candidates: Sequence[Candidate]) -> lis
     return sweep(
         candidates,
         lambda site, pooling: store.features(rows.examples, site, pooling),
-        rows.truth,
+        rows.labels,
         inputs.parts.folds_of(rows),
         rows.jackknife,
         processes=inputs.context.threads,
@@ -53,14 +53,14 @@ def _by_position(inputs: Probed, rows: Corpus, cells: Sequence[Cell]) -> Iterato
         for cell in cells:
             for share in np.unique(quarter):
                 # Other quarters are put in folds that hold a single class, and so form no pairs.
-                strata = np.where(quarter == share, folds, -1 - rows.truth)
-                yield cell.site, share, auroc(rows.truth, cell.scores, rows.jackknife, folds=strata)
+                strata = np.where(quarter == share, folds, -1 - rows.labels)
+                yield cell.site, share, auroc(rows.labels, cell.scores, rows.jackknife, folds=strata)
         return
     sampled = position_sample(inputs.corpus, inputs.study.probe.position_rows)
     rows = rows.where(sequence_key(example) in sampled for example in rows.examples)
-    if min(len(set(rows.groups[side])) for side in (rows.truth, ~rows.truth)) >= 2:
-        strengths = {cell.site: cell.strength for cell in sorted(cells, key=lambda cell: cell.pooling == "last")}
-        for cell in _sweep(inputs, rows, [(site, at, [c]) for site, c in strengths.items() for at in SHARES]):
+    if min(len(set(rows.groups[side])) for side in (rows.labels, ~rows.labels)) >= 2:
+        grid = {cell.site: cell.C for cell in sorted(cells, key=lambda cell: cell.pooling == "last")}
+        for cell in _sweep(inputs, rows, [(site, at, [c]) for site, c in grid.items() for at in SHARES]):
             yield cell.site, SHARES[cell.pooling], cell.auroc
 
 
@@ -77,7 +77,7 @@ def run(context: Context) -> None:
         table = [estimate_rows({"auroc": getattr(c, found)}, **_where(c.site), pooling=c.pooling)[0] for c in cells]
         context.table(
             name,
-            [{**row, "c": c.strength} if found == "auroc" else row for row, c in zip(table, cells, strict=True)],
+            [{**row, "c": c.C} if found == "auroc" else row for row, c in zip(table, cells, strict=True)],
         )
     if settings.position_rows:
         found_at = [entry for entry in _by_position(inputs, rows, cells) if np.isfinite(entry[2].value)]
@@ -88,6 +88,6 @@ def run(context: Context) -> None:
     context.facts = {
         "site": vars(chosen.site),
         "pooling": chosen.pooling,
-        "c": chosen.strength,
+        "c": chosen.C,
         "swept_rows": len(rows),
     }

@@ -148,6 +148,6 @@ def mean_of(values: Sequence[float] | np.ndarray) -> Resampled:
     return Jackknife(np.arange(len(values))).mean(np.asarray(values, float))
 
 
-def estimate_rows(found: Mapping[str, Resampled], **keys: Any) -> list[dict[str, Any]]:
+def estimate_rows(readings: Mapping[str, Resampled], **keys: Any) -> list[dict[str, Any]]:
     """A table row for each metric."""
-    return [{**keys, "metric": metric, **value.estimate()._asdict()} for metric, value in found.items()]
+    return [{**keys, "metric": metric, **value.estimate()._asdict()} for metric, value in readings.items()]

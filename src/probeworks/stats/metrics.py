@@ -12,14 +12,14 @@ from probeworks.stats.intervals import Jackknife, Resampled
 class _Ranking:
     """Scores sorted once, so that each subset's ranking metrics take linear time."""
 
-    def __init__(self, truth: np.ndarray, scores: np.ndarray) -> None:
+    def __init__(self, labels: np.ndarray, scores: np.ndarray) -> None:
         levels, self.level = np.unique(require_finite(scores, "Scores"), return_inverse=True)
-        self.truth, self.size = truth, len(levels)
+        self.labels, self.size = labels, len(levels)
 
     def counts(self, keep: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return (
-            np.bincount(self.level, keep & self.truth, self.size),
-            np.bincount(self.level, keep & ~self.truth, self.size),
+            np.bincount(self.level, keep & self.labels, self.size),
+            np.bincount(self.level, keep & ~self.labels, self.size),
         )
 
     def average_precision(self, keep: np.ndarray) -> float:
@@ -28,17 +28,17 @@ class _Ranking:
         return (positives * precision).sum() / positives.sum()
 
 
-def _trials(truth: np.ndarray, jackknife: Jackknife) -> int:
-    return min(jackknife.groups_among(truth), jackknife.groups_among(~truth))
+def _trials(labels: np.ndarray, jackknife: Jackknife) -> int:
+    return min(jackknife.groups_among(labels), jackknife.groups_among(~labels))
 
 
-def _pairs(truth: np.ndarray, scores: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
+def _pairs(labels: np.ndarray, scores: np.ndarray, strata: np.ndarray | None) -> np.ndarray:
     """[unit, 2]: of a unit's pairs with the other class in its stratum, those in the right order (ties count
     half), and all of them."""
     levels, level = np.unique(require_finite(scores, "Scores"), return_inverse=True)
     first = np.zeros_like(level) if strata is None else strata * len(levels)
-    pairs = np.empty((len(truth), 2))
-    for side, is_positive in ((truth, True), (~truth, False)):
+    pairs = np.empty((len(labels), 2))
+    for side, is_positive in ((labels, True), (~labels, False)):
         others, start = np.sort((first + level)[~side]), first[side]
         edges = (start, start + level[side], start + level[side] + 1, start + len(levels))
         lowest, tied, above, end = (np.searchsorted(others, edge) for edge in edges)
@@ -47,63 +47,65 @@ def _pairs(truth: np.ndarray, scores: np.ndarray, strata: np.ndarray | None) -> 
     return pairs
 
 
-def _independent_cases(truth: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
+def _independent_cases(labels: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> float:
     """The number of coin flips whose share varies as much as an AUROC of these units does by chance.
 
     A group's units count for less the more alike their scores are, which both classes together show.
     """
-    if truth.all() or not truth.any():
+    if labels.all() or not labels.any():
         return np.inf
-    cells = np.unique(2 * groups + truth, return_inverse=True)[1]
+    cells = np.unique(2 * groups + labels, return_inverse=True)[1]
     sizes = np.bincount(cells)
     within = ((scores - (np.bincount(cells, scores) / sizes)[cells]) ** 2).sum() / max(len(cells) - len(sizes), 1)
-    total = sum(scores[side].var() * side.sum() for side in (truth, ~truth)) / max(len(cells) - 2, 1)
+    total = sum(scores[side].var() * side.sum() for side in (labels, ~labels)) / max(len(cells) - 2, 1)
     likeness = np.clip(1 - within / total, 0, 1) if total else 1.0
-    positives, negatives = (side.sum() / (1 + likeness * (sizes[cells[side]].mean() - 1)) for side in (truth, ~truth))
+    positives, negatives = (side.sum() / (1 + likeness * (sizes[cells[side]].mean() - 1)) for side in (labels, ~labels))
     return float(3 * positives * negatives / (positives + negatives + 1))  # from the Mann-Whitney variance
 
 
-def auroc(truth: np.ndarray, scores: np.ndarray, jackknife: Jackknife, *, folds: np.ndarray | None = None) -> Resampled:
+def auroc(
+    labels: np.ndarray, scores: np.ndarray, jackknife: Jackknife, *, folds: np.ndarray | None = None
+) -> Resampled:
     """With `folds`, only rows of one fold are compared: different folds' probes have different scales."""
-    pairs = _pairs(truth, scores, folds)
-    inside = _pairs(truth, scores, jackknife.bundles + (0 if folds is None else folds * jackknife.count))
+    pairs = _pairs(labels, scores, folds)
+    inside = _pairs(labels, scores, jackknife.bundles + (0 if folds is None else folds * jackknife.count))
     # Leaving a bundle out removes its units' pairs, of which those inside it are counted twice.
     lost = np.column_stack([np.bincount(jackknife.bundles, own, jackknife.count) for own in (pairs - inside / 2).T])
-    total = pairs[truth].sum(axis=0)
+    total = pairs[labels].sum(axis=0)
     compared = pairs[:, 1] > 0
-    cases = _independent_cases(truth[compared], scores[compared], jackknife.codes[compared])
+    cases = _independent_cases(labels[compared], scores[compared], jackknife.codes[compared])
     with np.errstate(invalid="ignore"):
-        return Resampled(np.divide(*total), np.divide(*(total - lost).T), _trials(truth, jackknife), cases=cases)
+        return Resampled(np.divide(*total), np.divide(*(total - lost).T), _trials(labels, jackknife), cases=cases)
 
 
-def plain_auroc(truth: np.ndarray, scores: np.ndarray, folds: np.ndarray | None = None) -> float:
+def plain_auroc(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray | None = None) -> float:
     """The value alone."""
     with np.errstate(invalid="ignore"):
-        return float(np.divide(*_pairs(truth, scores, folds).sum(axis=0)))
+        return float(np.divide(*_pairs(labels, scores, folds).sum(axis=0)))
 
 
 def classification_metrics(
-    truth: np.ndarray, scores: np.ndarray, threshold: float, jackknife: Jackknife
+    labels: np.ndarray, scores: np.ndarray, threshold: float, jackknife: Jackknife
 ) -> dict[str, Resampled]:
-    flagged, trials = scores > threshold, _trials(truth, jackknife)
-    recall, false_positives = jackknife.share(flagged, truth), jackknife.share(flagged, ~truth)
+    flagged, trials = scores > threshold, _trials(labels, jackknife)
+    recall, false_positives = jackknife.share(flagged, labels), jackknife.share(flagged, ~labels)
     gain = recall - false_positives
-    f1 = jackknife.ratio(2.0 * (flagged & truth), flagged.astype(float) + truth)
+    f1 = jackknife.ratio(2.0 * (flagged & labels), flagged.astype(float) + labels)
     return {
-        "auroc": auroc(truth, scores, jackknife),
-        "average_precision": jackknife.resample(_Ranking(truth, scores).average_precision, trials=trials),
-        "accuracy": jackknife.share(flagged == truth),
+        "auroc": auroc(labels, scores, jackknife),
+        "average_precision": jackknife.resample(_Ranking(labels, scores).average_precision, trials=trials),
+        "accuracy": jackknife.share(flagged == labels),
         "balanced_accuracy": Resampled((1 + gain.value) / 2, (1 + gain.replicates) / 2, trials, groups=trials),
         "f1": replace(f1, trials=trials, groups=trials),
-        "precision": jackknife.share(truth, flagged),
+        "precision": jackknife.share(labels, flagged),
         "recall": recall,
         "fpr": false_positives,
     }
 
 
-def chance_levels(truth: np.ndarray, flagged: np.ndarray) -> dict[str, float]:
+def chance_levels(labels: np.ndarray, flagged: np.ndarray) -> dict[str, float]:
     """Accuracy's is never firing; the others' is firing at random, as often as the classifier does."""
-    rate, fired = float(truth.mean()), float(flagged.mean())
+    rate, fired = float(labels.mean()), float(flagged.mean())
     return {
         "auroc": 0.5,
         "average_precision": rate,
@@ -116,10 +118,10 @@ def chance_levels(truth: np.ndarray, flagged: np.ndarray) -> dict[str, float]:
     }
 
 
-def balanced_threshold(truth: np.ndarray, scores: np.ndarray) -> float:
+def balanced_threshold(labels: np.ndarray, scores: np.ndarray) -> float:
     """The cut with the best balanced accuracy, midway between two scores."""
     levels = np.unique(scores)
-    positives, negatives = _Ranking(truth, scores).counts(np.ones(len(truth), bool))
+    positives, negatives = _Ranking(labels, scores).counts(np.ones(len(labels), bool))
     # In whole numbers, so that rounding cannot break a tie.
     gain = negatives.cumsum() * positives.sum() - positives.cumsum() * negatives.sum()
     best = int(gain.argmax())

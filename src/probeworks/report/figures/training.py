@@ -128,9 +128,15 @@ def head_changes(model: ModelFindings) -> Figure:
     ):
         rows = model.select("head_changes", arm=arm, metric=shown)
         _head_map(figure, axes, rows, f"{arm.capitalize()}: {readable_name(shown).lower()}", signed=True)
-        found = rows[rows.significant]
+        significant = rows[rows.significant]
         axes.plot(
-            found["head"], found.layer, "o", color="black", markeredgecolor="white", markeredgewidth=0.4, markersize=3
+            significant["head"],
+            significant.layer,
+            "o",
+            color="black",
+            markeredgecolor="white",
+            markeredgewidth=0.4,
+            markersize=3,
         )
     # The two arms share a colour scale, or the control's noise would look as large as the effect.
     limit = max(axes.collections[0].get_clim()[1] for axes in row[:2])

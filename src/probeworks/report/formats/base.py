@@ -18,12 +18,12 @@ _CITATION = re.compile(r"\[(@[\w:./+-]+(?:; *@[\w:./+-]+)*)\]")
 
 def _citation(state: StateInline, silent: bool) -> bool:
     """`[@key; @other]` cites, and `[@fig:name]` or `[@tab:name]` refers."""
-    found = _CITATION.match(state.src, state.pos)
-    if found:
+    match = _CITATION.match(state.src, state.pos)
+    if match:
         if not silent:
-            state.push("citation", "", 0).content = found[1]
-        state.pos = found.end()
-    return bool(found)
+            state.push("citation", "", 0).content = match[1]
+        state.pos = match.end()
+    return bool(match)
 
 
 PARSER = MarkdownIt("commonmark", {"html": False}).enable("table")

@@ -28,13 +28,13 @@ class Markdown(Format):
 
     def escape(self, text: str) -> str:
         text = re.sub(r"\[([−\d.,∞\s]+)\](?![(\[:])", "\0\\1\1", text)  # an interval is no link
-        return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", text).replace("\0", "[").replace("\1", "]")
+        return _MARKUP.sub(lambda match: f"&#{ord(match[0])};", text).replace("\0", "[").replace("\1", "]")
 
     def heading(self, level: int, content: str) -> str:
         return f"{'#' * (level + 1)} {content}\n\n"
 
     def code_block(self, code: str) -> str:
-        return "<pre>" + re.sub(r"[&<>{}]", lambda found: f"&#{ord(found[0])};", code) + "</pre>\n\n"
+        return "<pre>" + re.sub(r"[&<>{}]", lambda match: f"&#{ord(match[0])};", code) + "</pre>\n\n"
 
     def link(self, address: str, content: str) -> str:
         return f"[{content}](<{address}>)"
