@@ -2,7 +2,7 @@
 name: probeworks
 channels: [conda-forge, nodefaults]
 dependencies:
-  - python=3.11
+  - python=3.15
   - pip
   - pip: # Snakemake is not on conda-forge
       - -r requirements.txt
