@@ -3,16 +3,19 @@
 import heapq
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from probeworks.cache.store import sequence_key
+from probeworks.cache.activations import Request, sequence_key
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import MAIN, Study
+from probeworks.config.schema import MAIN, ProbeSettings
+from probeworks.data.corpus import Corpus
+from probeworks.data.parts import Parts
 from probeworks.model.example import Example
-from probeworks.model.sites import POSITIONS, Site, stored_pooling
-from probeworks.probing.corpus import Corpus
+from probeworks.model.sites import POSITIONS, SURPRISAL, Site, stored_pooling
 
 MOST_FROZEN_BYTES = 512 << 20  # of frozen blocks' outputs. Past this they are computed in every pass, to bound memory.
+SURPRISAL_ROWS = 200  # of `train`: plenty for three features
 
 
 def position_sample(corpus: Corpus, most: int) -> set[bytes]:
@@ -27,9 +30,43 @@ def share_of(examples: Sequence[Example], shard: int, shards: int) -> list[Examp
     return distinct[len(distinct) * shard // shards : len(distinct) * (shard + 1) // shards]
 
 
-def cache_bytes(study: Study, corpus: Corpus, widths: Mapping[Site, int], hidden_size: int) -> int:
-    """What a study stores for one model. `widths` holds the sites of the sweep."""
-    distinct, probing = share_of(corpus.examples, 0, 1), study.probe
+def surprisal_parts(parts: Parts) -> Parts:
+    """The rows that the `logprob` baseline needs."""
+    return replace(parts, train=parts.train.whole_groups(SURPRISAL_ROWS, parts.seed))
+
+
+def requests(
+    corpus: Corpus,
+    parts: Parts,
+    examples: Sequence[Example],
+    sites: Sequence[Site],
+    blocks: int,
+    settings: ProbeSettings,
+) -> dict[str, Request]:
+    """What the sweep, the map by position and the baselines will read of these examples, by name."""
+
+    def among(keys: set[bytes]) -> list[Example]:
+        return [example for example in examples if sequence_key(example) in keys]
+
+    sampled = position_sample(corpus, settings.position_rows)
+    wanted = {
+        "sweep": Request(examples, sites, corpus.poolings(settings.pooling)),
+        "positions": Request(among(sampled), sites, [*POSITIONS, "last"]),
+    }
+    if "embeddings" in settings.baselines:
+        wanted["embeddings"] = Request(examples, [Site(0)], corpus.poolings(["mean"]))
+    if "logprob" in settings.baselines:
+        own = surprisal_parts(parts)
+        keys = {sequence_key(example) for part in (own.train, own.calibration, own.test) for example in part.examples}
+        wanted["logprob"] = Request(among(keys), [Site(blocks, SURPRISAL)], ["none"])
+    return wanted
+
+
+def cache_bytes(
+    probing: ProbeSettings, corpus: Corpus, widths: Mapping[Site, int], hidden_size: int, seeds: int = 0
+) -> int:
+    """What a study stores for one model, with so many `seeds` of arms. `widths` holds the sites of the sweep."""
+    distinct = share_of(corpus.examples, 0, 1)
     read = sum(len(example.read) for example in distinct)
     poolings = {"none"} if corpus.per_token else set(map(stored_pooling, probing.pooling))
     vectors = [read if pooling == "none" else len(distinct) for pooling in poolings]
@@ -39,13 +76,14 @@ def cache_bytes(study: Study, corpus: Corpus, widths: Mapping[Site, int], hidden
         values += (read if corpus.per_token else len(distinct)) * hidden_size
     if "random_weights" in probing.baselines:  # at whichever site is chosen
         values += max(vectors) * max(widths.values())
-    if "arms" in study.stages:  # the blocks below the adapters, on each answer's tokens, at most once for each seed
+    if seeds:  # the blocks below the adapters, on each answer's tokens, at most once for each seed
         tokens = sum(len(ids) for example in distinct for ids in set(example.sequences(continued=True)))
-        values += min(tokens * hidden_size, study.arms.seeds * MOST_FROZEN_BYTES // 4)
+        values += min(tokens * hidden_size, seeds * MOST_FROZEN_BYTES // 4)
     return 4 * values
 
 
 def require_room(folder: Path, needed: int) -> None:
+    """Refuse a cache that, beyond what `folder` holds already, would not fit on its disk."""
     held = sum(path.stat().st_size for path in folder.rglob("*.safetensors"))
     free = shutil.disk_usage(next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())).free
     if needed - held > free:

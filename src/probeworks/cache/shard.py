@@ -42,12 +42,12 @@ class Shard:
     names: set[str]
 
     @staticmethod
-    def open(path: Path) -> "Shard":
+    def open(path: Path) -> Shard:
         (keys, counts), names = _read(path, ["keys", "counts"])
         return Shard(path, [key.tobytes() for key in keys], np.cumsum(counts) - counts, names)
 
     @staticmethod
-    def write(folder: Path, keys: Sequence[bytes], counts: Sequence[int], values: Mapping[str, np.ndarray]) -> "Shard":
+    def write(folder: Path, keys: Sequence[bytes], counts: Sequence[int], values: Mapping[str, np.ndarray]) -> Shard:
         index = {
             "keys": np.frombuffer(b"".join(keys), np.uint8).reshape(-1, KEY_BYTES),
             "counts": np.array(counts),

@@ -29,7 +29,7 @@ def _end_with_parent() -> None:
         exit_when_closed(parent.sentinel)
 
 
-def side_by_side(work: Callable[..., Result], calls: Iterable[tuple], processes: int) -> Iterator[Result]:
+def side_by_side[Result](work: Callable[..., Result], calls: Iterable[tuple], processes: int) -> Iterator[Result]:
     """Results in order. Arguments are taken from `calls` only as workers need them."""
     if processes <= 1 or sys.platform != "linux":  # elsewhere forking is unsafe
         yield from (work(*arguments) for arguments in calls)

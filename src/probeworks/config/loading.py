@@ -10,7 +10,9 @@ import yaml
 from pydantic import ValidationError
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Settings, Study
+from probeworks.config.base import Settings
+from probeworks.config.schema import Study
+from probeworks.config.slices import Section
 from probeworks.config.unused import refuse_unused, unused_settings
 
 
@@ -90,12 +92,17 @@ def _explain(problem: Mapping[str, Any]) -> str:
     return f"{where} is {problem['input']!r}: {problem['msg']}"
 
 
-def parse_study(settings: Mapping[str, Any]) -> Study:
+def parse(kind: type[Section], settings: Mapping[str, Any]) -> Section:
+    """A section of settings, or one error that names every mistake in them."""
     try:
-        study = Study.model_validate(dict(settings))
+        return kind.model_validate(dict(settings))
     except ValidationError as error:
         problems = dict.fromkeys(map(_explain, error.errors()))
         raise StudyError("The study's settings are not valid:\n  " + "\n  ".join(problems)) from error
+
+
+def parse_study(settings: Mapping[str, Any]) -> Study:
+    study = parse(Study, settings)
     refuse_unused(unused_settings(study))
     return study
 

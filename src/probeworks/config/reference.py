@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import get_args
 
-from probeworks.config.schema import Data, Settings, Study
+from probeworks.config.base import Plugin, Settings, sections_in
+from probeworks.config.schema import Data, Study
 
 _OPENING = """\
 # Settings
@@ -17,18 +18,12 @@ do. Labels, answer keys and revisions are read as written: `yes` stays `yes`. Ch
 """
 
 
-def _sections(annotation: Any) -> Iterator[type[Settings]]:
-    if isinstance(annotation, type) and issubclass(annotation, Settings):
-        yield annotation
-    for argument in get_args(annotation):
-        yield from _sections(argument)
-
-
 def _tables(kind: type[Settings], path: str) -> Iterator[str]:
     rows, nested = [], []
     for name, field in kind.model_fields.items():
-        inner = next(_sections(field.annotation), None)
-        if inner and not (inner is Data and name != "data"):  # a transfer set has the keys of `data`
+        inner = next(sections_in(field.annotation), None)
+        is_described_elsewhere = inner is Plugin or (inner is Data and name != "data")
+        if inner and not is_described_elsewhere:
             nested.append((inner, f"{path}.{name}".lstrip(".")))
         if field.description:
             value = (
@@ -46,7 +41,7 @@ def _tables(kind: type[Settings], path: str) -> Iterator[str]:
 
 
 def reference() -> str:
-    return _OPENING + "".join(_tables(Study, ""))
+    return _OPENING + "".join([*_tables(Study, ""), *_tables(Plugin, "Your own family, audit or arm")])
 
 
 if __name__ == "__main__":

@@ -1,39 +1,67 @@
 """Every setting and its default. docs/config.md is generated from this file."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, Discriminator, Field, Tag, create_model, field_validator, model_validator
 
+from probeworks.audits.audit import Audit
+from probeworks.audits.listing import AUDITS, built_in_audits
+from probeworks.common.errors import listing
+from probeworks.config.base import (
+    Column,
+    Count,
+    Name,
+    NonNegative,
+    OneOrMore,
+    Plugin,
+    Positive,
+    Settings,
+    Share,
+    Strings,
+)
 from probeworks.model.sites import Pooling
+from probeworks.probing.families.listing import FAMILIES, family_name
 
 MAIN = "main"  # the name of the study's own data, beside the transfer sets
 EXAMPLE_PREFIX, DATASET_PREFIX = "example:", "dataset:"
 ARMS = ("task", "evade", "control")
+# Saved with a probe, to score new text.
+READING_SETTINGS = ("text", "template", "read", "too_long", "max_tokens", "holds", "chat_arguments", "encoding")
 
-OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
-Strings = Annotated[list[str], OneOrMore]
-Column = Annotated[int, Field(strict=True, ge=0)] | str
-Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
-Count = Annotated[int, Field(ge=1)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(gt=0, lt=1)]
-Arm = Literal["base", "task", "evade", "control"]
 ArmMetric = Literal["frozen_recall", "frozen_fpr", "frozen_auroc", "refit_auroc", "task_accuracy", "task_loss", "kl"]
 Baseline = Literal["tfidf", "length", "logprob", "embeddings", "shuffled", "random_weights", "control_task"]
+Plugins = Annotated[list[Plugin], OneOrMore]
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
-        allow_inf_nan=False,
-        validate_default=True,
-    )
+def _is_built_in(family: str) -> str:
+    if family not in FAMILIES:
+        raise ValueError(f"{family!r} is not one of {listing(FAMILIES)}. Name your own with {{use: 'module:name'}}")
+    return family
+
+
+Family = Annotated[
+    Annotated[str, AfterValidator(_is_built_in), Tag("[name]")] | Annotated[Plugin, Tag("[own]")],
+    Discriminator(lambda value: "[own]" if isinstance(value, dict | Plugin) else "[name]"),
+]
+
+
+def is_remote(source: str) -> bool:
+    """Is this entry of `data.path` something other than a file or folder?"""
+    return source.startswith((EXAMPLE_PREFIX, DATASET_PREFIX))
+
+
+def portable(source: str) -> str:
+    """A path on this machine, cut down to its last part. Hub names stay whole."""
+    is_local = not is_remote(source) and (source.startswith(("/", "~", ".")) or source.count("/") > 1)
+    return PurePath(source).name if is_local else source
+
+
+def _require_distinct(what: str, names: list[str]) -> None:
+    if len({name.casefold() for name in names}) < len(names):
+        raise ValueError(f"two {what} share a name among {listing(names)}: give yours another `name`")
 
 
 class ModelSpec(Settings):
@@ -178,6 +206,9 @@ class Split(Settings):
 
 
 class ProbeSettings(Settings):
+    families: Annotated[list[Family], OneOrMore, Field(min_length=1)] = ["logistic"]
+    """`logistic`, `mean_difference`, or `{use: "package.module:name"}` for a linear scikit-learn estimator or a
+    `probeworks.Learner`. The one that does best inside `train` makes the probe."""
     layers: Literal["all"] | Annotated[list[int | str], OneOrMore, Field(min_length=1)] = "all"
     """`all`, or layer numbers and module paths. Layer k is the residual stream entering block k."""
     sites: Annotated[Strings, Field(min_length=1)] = ["residual"]
@@ -197,6 +228,13 @@ class ProbeSettings(Settings):
     strict_threshold_on: Name | None = None
     """A transfer set whose negatives set the strict threshold, in place of `calibration`."""
 
+    @model_validator(mode="after")
+    def _named_apart(self) -> Self:
+        own = [family for family in self.families if not isinstance(family, str)]
+        _require_distinct("families", list(map(family_name, self.families)))
+        _require_distinct("families", [*FAMILIES, *map(family_name, own)])
+        return self
+
 
 class Behaviour(Settings):
     prompt: str = ""
@@ -205,45 +243,31 @@ class Behaviour(Settings):
     """Each class's answer, of any length. `{column}` takes a value from the row."""
 
 
-class Obfuscation(Settings):
-    rows: Count = 32
-    """Flagged test rows to attack."""
-    steps: Count = 30
-    """Adam steps per penalty."""
-    learning_rate: Positive = 0.03
-    """As a share of the root mean square of the input embeddings."""
-    margin: NonNegative = 0.25
-    """How far under the threshold the hinge aims, in standard deviations of the score."""
-    penalties: Annotated[list[Positive], Field(min_length=1)] = [1.0, 10.0, 100.0]
-    """Weights of the KL penalty. An unpenalised attack always runs too."""
-    kl_budget: Positive = 0.1
-    """Evasion at or below this KL, in nats, counts as leaving the output unchanged."""
+class OtherAudits(Settings):
+    """With a section for each built-in audit, this makes `Audits`."""
 
-
-class Causal(Settings):
-    rows: Count = 96
-    """Test rows to steer."""
-    strength: Positive = 2.0
-    """The deciding strength, in distances between the class means on `train`."""
-    permutations: Annotated[int, Field(ge=19)] = 19
-    """Labellings that mean nothing, whose directions are the null for steering and for erasure."""
-    random_directions: Count = 3
-    """Isotropic directions, and random erasures, drawn for comparison."""
-
-
-class Stream(Settings):
-    rows: Count = 4
-    """Test rows used as prompts."""
-    new_tokens: Count = 16
-    """Tokens generated for each."""
-
-
-class Audits(Settings):
     coin_flips: Annotated[int, Field(ge=20)] = 20
     """Random labellings with which the leakage audit must catch a leak that it plants."""
-    obfuscation: Obfuscation = Obfuscation()
-    causal: Causal = Causal()
-    stream: Stream = Stream()
+    extra: Plugins = []
+    """Audits of your own, each a `probeworks.Audit`. Its `arguments` are its settings."""
+
+    @model_validator(mode="after")
+    def _named_apart(self) -> Self:
+        _require_distinct("audits", [*built_in_audits(), *(plugin.label for plugin in self.extra)])
+        return self
+
+    def audit(self, name: str) -> Audit:
+        """One of those that `stages: [audits]` runs."""
+        if name in AUDITS:
+            return getattr(self, name)
+        return next(plugin for plugin in self.extra if plugin.label == name).make(Audit)
+
+
+if TYPE_CHECKING:
+    Audits = OtherAudits
+else:
+    _SECTIONS = {name: (kind, kind()) for name, kind in built_in_audits().items() if name in AUDITS}
+    Audits = create_model("Audits", __base__=OtherAudits, __module__=__name__, **_SECTIONS)
 
 
 class Training(Settings):
@@ -263,8 +287,6 @@ class Training(Settings):
     """Names of the linear modules to adapt. By default, all of them."""
     layers: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMore] = []
     """Blocks to adapt. By default, the four nearest below the probe."""
-    weight: NonNegative = 0.3
-    """Weight of the hinge in `evade` and `control`."""
     margin: NonNegative = 1.0
     """How far under the threshold the hinge aims, in standard deviations of the score."""
     hold_negatives: bool = False
@@ -277,11 +299,39 @@ class Training(Settings):
     """Readings during training, after the one at step 0."""
 
 
+@dataclass(frozen=True)
+class Run:
+    """One arm with one seed. `weight` is that of its penalty, and `arguments` are those of a user's own."""
+
+    arm: str
+    seed: int
+    weight: float
+    is_swept: bool = False
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.arm}{f'-weight{self.weight:g}' * self.is_swept}-seed{self.seed}"
+
+
 class Arms(Training):
+    weight: NonNegative = 0.3
+    """Weight of the penalty in every arm but `task`."""
     seeds: Count = 3
     """Seeds per arm, counted up from `seed`."""
     weight_sweep: list[NonNegative] = []
     """More evasion weights to train, each with every seed."""
+    extra: Plugins = []
+    """More arms, each a `probeworks.Penalty` of your own. They are compared with `task`."""
+
+    @property
+    def names(self) -> list[str]:
+        return [*ARMS, *(plugin.label for plugin in self.extra)]
+
+    @model_validator(mode="after")
+    def _named_apart(self) -> Self:
+        _require_distinct("arms", ["base", *self.names])
+        return self
 
 
 class Heads(Settings):
@@ -298,9 +348,9 @@ class Claim(Settings):
     """The forecast in words."""
     metric: ArmMetric
     """The reading that decides it."""
-    arm: Arm = "evade"
-    """The arm that it is about."""
-    minus: Arm | None = None
+    arm: str = "evade"
+    """The arm that it is about: `base`, `task`, `evade`, `control`, or one of your own."""
+    minus: str | None = None
     """Makes the claim about the paired difference from this arm."""
     below: float | None = None
     """Confirmed if the whole interval is below this."""
@@ -387,6 +437,9 @@ class Study(Settings):
             raise ValueError(f"each transfer set needs a path, and a name other than {MAIN!r}")
         if self.probe.strict_threshold_on not in (None, *self.transfer):
             raise ValueError("probe.strict_threshold_on must name a set under transfer")
+        arms = ["base", *self.arms.names]
+        if unknown := {arm for claim in self.forecasts for arm in (claim.arm, claim.minus)} - {None, *arms}:
+            raise ValueError(f"a forecast is about {listing(unknown)}, but the arms are {listing(arms)}")
         return self
 
     @property
@@ -397,3 +450,22 @@ class Study(Settings):
     @property
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.arms.seeds)
+
+    @property
+    def runs(self) -> dict[str, Run]:
+        """Every training run, by name."""
+        arms, runs = self.arms, []
+        for seed in self.seeds if "arms" in self.stages else ():
+            runs += [Run(arm, seed, 0.0 if arm == "task" else arms.weight) for arm in ARMS]
+            runs += [Run(plugin.label, seed, arms.weight, arguments=plugin.arguments) for plugin in arms.extra]
+            runs += [Run("evade", seed, weight, is_swept=True) for weight in arms.weight_sweep]
+        return {run.name: run for run in runs}
+
+    @property
+    def audit_names(self) -> list[str]:
+        """Of those that run, besides the leakage audit."""
+        return [*AUDITS, *(plugin.label for plugin in self.audits.extra)] if "audits" in self.stages else []
+
+    def extra_audits(self) -> dict[str, type[Audit]]:
+        """The classes of those that are the study's own, which this imports."""
+        return {name: type(self.audits.audit(name)) for name in self.audit_names if name not in AUDITS}

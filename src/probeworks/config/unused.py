@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Data, Settings, Study
+from probeworks.config.base import Settings
+from probeworks.config.schema import Data, Study
 from probeworks.model.sites import ATTENTION, MLP, RESIDUAL
 
 

@@ -1,13 +1,13 @@
 """A study's rows: read, checked, grouped and split."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.common.storage import digest
+from probeworks.common.storage import digest, read_json, write_json
 from probeworks.config.schema import MAIN, Study
 from probeworks.config.unused import is_set, refuse_unused
 from probeworks.data.grouping import Grouping, group_rows
@@ -16,12 +16,28 @@ from probeworks.data.reading import Reader
 from probeworks.data.relations import describe_links
 from probeworks.data.rows import OUTSIDE, Row
 from probeworks.data.split import CALIBRATION, PARTS, TEST, TRAIN, assign_parts, part_sizes, require_enough_groups
+lazy from probeworks.model.examples import mark_windows
 
 
 @dataclass
 class Dataset:
+    """The rows of every source, each with its group and part."""
+
     rows: list[Row]
     facts: dict[str, Any]  # classes, flagged classes, counts and notes, as the manifest holds them
+
+    def save(self, path: str | Path) -> None:
+        write_json(Path(path), {"facts": self.facts, "rows": [vars(row) for row in self.rows]}, indent=None)
+
+    @staticmethod
+    def load(path: str | Path) -> Dataset:
+        stored = read_json(Path(path))
+        return Dataset([Row(**row) for row in stored["rows"]], stored["facts"])
+
+    def split_table(self) -> list[dict[str, Any]]:
+        """The rows of split.csv."""
+        main = [row for row in self.rows if row.source == MAIN]
+        return [{"row": row.number, "group": row.group, "part": row.part, "label": row.label or ""} for row in main]
 
 
 def _read_main(study: Study, reader: Reader) -> list[Row]:
@@ -153,9 +169,12 @@ def _label_facts(main: Sequence[Row], study: Study) -> dict[str, Any]:
     }
 
 
-def load_dataset(study: Study, downloads: Path) -> Dataset:
-    """Read every file of a study, group the related rows and split them. Raises on any problem found."""
-    reader = Reader(downloads)
+def load_dataset(study: Study, downloads: Path, frames: Mapping[str, Any] | None = None, model: Any = None) -> Dataset:
+    """Read every file of a study, group the related rows and split them. Raises on any problem.
+
+    `frames` holds DataFrames that stand in for files, and `model` one in memory that stands in for the study's.
+    """
+    reader = Reader(downloads, frames or {})
     main = _read_main(study, reader)
     others = {n: reader.sample(reader.read(n, d.path, d, None), d, study.seed) for n, d in study.transfer.items()}
     rows = [*main, *(row for other in others.values() for row in other)]
@@ -168,9 +187,7 @@ def load_dataset(study: Study, downloads: Path) -> Dataset:
     for name, other in others.items():
         _in_study_classes(name, other, study, classes, flagged)
     if any(data.cuts for data in study.sources.values()):
-        from probeworks.model.examples import mark_windows  # only now, since tokenizers are slow to import
-
-        mark_windows(rows, study, facts)
+        mark_windows(rows, study, facts, model)
 
     grouping = group_rows(main, similar=study.split.near_duplicates)
     for row, group in zip(main, grouping.names(main), strict=True):

@@ -12,6 +12,10 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any
 
+lazy import datasets
+lazy import openpyxl
+lazy import pyarrow.parquet
+
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import DATASET_PREFIX, Data
 from probeworks.data.conll import read_conll
@@ -125,8 +129,6 @@ def _read_json(name: str, text: str, needed: Collection[Column]) -> Sheet:
 
 
 def _read_parquet(name: str, content: bytes, needed: Collection[Column]) -> Sheet:
-    import pyarrow.parquet
-
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
         _refuse_past(name, file.metadata.num_rows, MOST_ROWS, "rows")
@@ -136,8 +138,6 @@ def _read_parquet(name: str, content: bytes, needed: Collection[Column]) -> Shee
 
 
 def _read_workbook(name: str, content: bytes, needed: Collection[Column], wanted: str | None) -> Sheet:
-    import openpyxl
-
     unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
     _refuse_past(name, unpacked, MOST_BYTES, "bytes")
     workbook = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
@@ -158,8 +158,6 @@ def _read_workbook(name: str, content: bytes, needed: Collection[Column], wanted
 
 def _read_dataset(source: str, needed: Collection[Column], configuration: str | None) -> Sheet:
     """A Hugging Face dataset. Its parts' names become the column `split`, and class numbers their names."""
-    import datasets
-
     name = source if source.startswith(DATASET_PREFIX) else PurePath(source).name
     try:
         if source.startswith(DATASET_PREFIX):

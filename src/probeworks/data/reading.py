@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from unicodedata import normalize
 
 from probeworks.common.errors import StudyError, listing
@@ -13,7 +14,7 @@ from probeworks.common.storage import digest
 from probeworks.config.schema import Behaviour, Data
 from probeworks.data.builtin import local_path
 from probeworks.data.content import fill, read_content, template_columns
-from probeworks.data.files import read_file
+from probeworks.data.files import read_file, read_frame
 from probeworks.data.labels import Labeller, label_key
 from probeworks.data.records import Column, Record, cell_word
 from probeworks.data.rows import Row
@@ -80,6 +81,7 @@ class Reader:
     """Reads a study's files, numbering their rows and noting everything that it leaves out."""
 
     downloads: Path
+    frames: Mapping[str, Any] = field(default_factory=dict)  # DataFrames that stand in for files, by name
     labeller: Labeller = field(default_factory=Labeller)
     notes: list[str] = field(default_factory=list)
     seen: Counter[str] = field(default_factory=Counter)
@@ -90,7 +92,11 @@ class Reader:
         numbered = any(isinstance(column, int) for column in text_columns(data))
         where = {_as_column(c, numbered): set(map(label_key, values)) for c, values in data.where.items()}
         for path in paths:
-            sheet = read_file(local_path(path, self.downloads), _needed_columns(data, behaviour), data)
+            columns = _needed_columns(data, behaviour)
+            if path in self.frames:
+                sheet = read_frame(self.frames[path], columns)
+            else:
+                sheet = read_file(local_path(path, self.downloads), columns, data)
             if not sheet.records:
                 raise StudyError(f"{path} has no rows below its header.")
             self.notes += sheet.notes

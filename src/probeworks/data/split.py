@@ -66,7 +66,7 @@ def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) 
     names, codes = np.unique(groups, return_inverse=True)
     rare = labels if labels.mean() <= 0.5 else ~labels
     has_rare, has_common = (np.bincount(codes, side, len(names)) > 0 for side in (rare, ~rare))
-    folds = min(folds, has_rare.sum(), has_common.sum())
+    folds = min(folds, int(has_rare.sum()), int(has_common.sum()))
     if folds < 2:
         raise StudyError("Cross-validation needs each class in two groups or more. Add data, or use finer groups.")
     rank = np.argsort(np.argsort([digest(str(name).casefold(), "fold", seed) for name in names]))

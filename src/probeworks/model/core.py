@@ -95,6 +95,20 @@ class Model:
             "chat template": digest(self.tokenizer.chat_template),
         }
 
+    def describe(self) -> dict[str, Any]:
+        """Its facts, for the manifest and for work that loads no weights."""
+        return {
+            "identity": self.identity,
+            "tokenizer": self.tokenizer_identity,
+            "architecture": type(self.network).__name__,
+            "parameters": self.network.num_parameters(),
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "blocks": len(self.blocks),
+            "heads": self.heads,
+            "width": self.config.hidden_size,
+            "packed": self.packs,
+        }
+
     def module_path(self, site: Site) -> str:
         block = self.blocks[min(site.layer, len(self.blocks) - 1)]
         paths = {

@@ -1,6 +1,7 @@
 """The one example type that every stage runs through a model."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 Ids = tuple[int, ...]
 
@@ -38,6 +39,20 @@ class Example:
             return [self.ids]
         return [self.ids + self.continuation.prompt + answer[:-1] for answer in self.continuation.answers]
 
-    def up_to_last_read(self) -> "Example":
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"continuation": self.continuation and vars(self.continuation)}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> Example:
+        fields: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value for key, value in stored.items()
+        }
+        fields["marks"] = {name: tuple(positions) for name, positions in stored["marks"].items()}
+        if more := stored["continuation"]:
+            answers = tuple(map(tuple, more["answers"]))
+            fields["continuation"] = Continuation(tuple(more["prompt"]), answers, more["correct"])
+        return Example(**fields)
+
+    def up_to_last_read(self) -> Example:
         """Later tokens cannot change what is read."""
         return Example(self.ids[: self.read[-1] + 1], self.read, marks=self.marks)

@@ -5,14 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import MAIN, ModelSpec, Study
+from probeworks.common.progress import log
+from probeworks.config.schema import MAIN, READING_SETTINGS, ModelSpec, Study
+from probeworks.config.slices import take
+from probeworks.data.corpus import Corpus
 from probeworks.data.rows import Row
 from probeworks.data.split import PARTS, part_sizes
+from probeworks.data.target import OneAgainstRest
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.loading import load_skeleton
 from probeworks.model.sites import stored_pooling
 from probeworks.model.tokenise import Tokeniser
+
+_LOSSES = {"cut": "cut to the limit", "dropped": "dropped as too long", "unread": "left with no token to read"}
 
 
 def _tokenised(
@@ -37,19 +43,28 @@ def _tokenised(
     return examples, tokenisers
 
 
-def mark_windows(rows: Sequence[Row], study: Study, data: dict[str, Any]) -> None:
+def mark_windows(rows: Sequence[Row], study: Study, data: dict[str, Any], loaded: Model | None = None) -> None:
     """Give each row the part of its text that every model sees. Rows that differ only outside it are the same."""
     for spec in study.models:
-        examples, _ = _tokenised(load_skeleton(spec), spec, study, rows, data)
+        examples, _ = _tokenised(loaded or load_skeleton(spec), spec, study, rows, data)
         for index, example in examples.items():
             start, end = rows[index].window or example.seen
             rows[index].window = max(start, example.seen[0]), min(end, example.seen[1])
 
 
-def examples_for(
+def _reading(study: Study, data: dict[str, Any]) -> dict[str, Any]:
+    reading = take(study.data, READING_SETTINGS)
+    if data["tagged"] and reading["holds"] == "auto":  # new text has no tags to show that a list is words
+        reading["holds"] = "words"
+    return reading
+
+
+def corpus_for(
     model: Model, spec: ModelSpec, study: Study, rows: Sequence[Row], data: dict[str, Any]
-) -> tuple[dict[int, Example], dict[str, Any]]:
-    """Examples by their row's index, and facts about them. `data` holds the dataset's facts."""
+) -> tuple[Corpus, dict[str, Any]]:
+    """The rows that this model reads, tokenised, and facts about them. `data` holds the dataset's facts."""
+    if "none" in study.probe.pooling and not data["per_token"]:
+        raise StudyError("probe.pooling is none, but each text has one label. Set data.level: token.")
     examples, tokenisers = _tokenised(model, spec, study, rows, data)
     counts, flagged = tokenisers[MAIN].counts, set(map(data["classes"].index, data["flagged"]))
     for part in PARTS:
@@ -63,14 +78,26 @@ def examples_for(
     unpooled = data["per_token"] or "none" in map(stored_pooling, study.probe.pooling)
     kept = {source: [rows[i] for i in examples if rows[i].source == source] for source in study.sources}
     class_rows = Counter(name for row in kept[MAIN] for name in row.classes)
-    return examples, {
+    for what, said in _LOSSES.items():
+        if counts[what]:
+            log.info("%d rows were %s.", counts[what], said)
+    corpus = Corpus(
+        [rows[index] for index in examples],
+        list(examples.values()),
+        OneAgainstRest(tuple(data["classes"]), tuple(map(data["classes"].index, data["flagged"]))),
+        data["per_token"],
+        _reading(study, data),
+        data["crossings"],
+        tuple(study.transfer),
+    )
+    return corpus, {
         "rows": len(examples),
         "tokens": sum(len(example.ids) for example in examples.values()),
         "read_tokens": read,
         "vectors": read if unpooled else len(examples),
         "longest": max(len(example.ids) for example in examples.values()),
         "limit": tokenisers[MAIN].limit,
-        **{what: counts[what] for what in ("cut", "dropped", "unread")},
+        **{what: counts[what] for what in _LOSSES},
         # The rows that this model's numbers rest on, which can be fewer than the file's.
         "used": {
             "rows": len(kept[MAIN]),

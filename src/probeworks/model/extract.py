@@ -1,6 +1,8 @@
 """Activations for many examples, on the fastest exact path."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,46 +13,63 @@ from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import forward
 from probeworks.model.layout import Batch
-from probeworks.model.outputs import Requests
+from probeworks.model.outputs import Requests, Selection
 from probeworks.model.passes import each_batch
 from probeworks.model.pooling import pool, pooled_slots
 from probeworks.model.sites import RESIDUAL, SURPRISAL, Site
 from probeworks.model.tokenise import rows_from
 
+Pooled = dict[tuple[Site, str], Tensor]
+
+
+def _surprisal(batch: Batch, text: Selection, log_probs: Tensor) -> Tensor:
+    """[read token, 1]. Nothing predicts the token at position 0, which gets 0."""
+    is_predicted = batch.tensor([position > 0 for example in batch.examples for position in example.read])
+    values = -log_probs[text.rows, text.tokens]
+    return values.new_zeros(len(is_predicted)).masked_scatter(is_predicted, values)[:, None]
+
 
 def activations(
-    model: Model, examples: Sequence[Example], sites: Sequence[Site], poolings: Sequence[str]
-) -> Iterator[tuple[Batch, dict[Site, dict[str, Tensor]]]]:
-    """For each batch, float32 activations on the CPU by site and pooling. Surprisal is never pooled."""
-    inner, surprisal = ([site for site in sites if (site.kind == SURPRISAL) == wanted] for wanted in (False, True))
+    model: Model, examples: Sequence[Example], wanted: Sequence[tuple[Site, str]]
+) -> Iterator[tuple[Batch, Pooled]]:
+    """For each batch, float32 [vector, width] on the CPU for each wanted site and pooling."""
+    poolings = defaultdict(list)
+    for site, pooling in wanted:
+        poolings[site].append(pooling)
+    hooked = [site for site in poolings if site.kind != SURPRISAL]
+    predicted = [site for site in poolings if site.kind == SURPRISAL]
+    depth = max(site.layer for site in poolings)
+    deepest = [pooling for site, pooling in wanted if site.layer == depth]
+
+    def pool_each(site: Site, batch: Batch, read: Tensor | None, values: Tensor) -> Pooled:
+        return {(site, pooling): pool(values, batch, pooling, read) for pooling in poolings[site]}
 
     @torch.no_grad()
-    def work(batch: Batch) -> dict[Site, dict[str, Tensor]]:
+    def work(batch: Batch) -> Pooled:
         requests = Requests(batch)
-        text = requests.text() if surprisal else None
+        text = requests.text() if predicted else None
         trace = forward(
             model,
             batch,
-            read=inner,
-            reduce=lambda v: {p: pool(v, batch, p) for p in poolings},
+            read=hooked,
+            reduce={site: partial(pool_each, site, batch, None) for site in hooked},
             predict=requests.slots if text else None,
-            only=pooled_slots(batch, poolings),
+            only=pooled_slots(batch, deepest),
         )
-        found = {site: {p: value.cpu() for p, value in pooled.items()} for site, pooled in trace.values.items()}
         if text:
-            predicted = torch.tensor([position > 0 for example in batch.examples for position in example.read])
-            values = -trace.log_probs[text.rows, text.tokens].cpu()
-            found[surprisal[0]] = {"none": torch.zeros(len(predicted)).masked_scatter(predicted, values)[:, None]}
-        return found
+            values = _surprisal(batch, text, trace.log_probs)
+            in_order = torch.arange(len(values), device=values.device)
+            trace.values |= {site: pool_each(site, batch, in_order, values) for site in predicted}
+        return {what: value.cpu() for pooled in trace.values.values() for what, value in pooled.items()}
 
     trimmed = [example.up_to_last_read() for example in examples]
-    for batch, found in each_batch(model, trimmed, work, heavy=bool(surprisal)):
-        for site, pooled in found.items():
-            if not all(value.sum().isfinite() for value in pooled.values()):
+    for batch, pooled in each_batch(model, trimmed, work, heavy=bool(predicted)):
+        for (site, _), value in pooled.items():
+            if not value.sum().isfinite():
                 raise StudyError(
                     f"Activations at {site} are not finite (NaN or infinity). Check the weights, or use float32."
                 )
-        yield batch, found
+        yield batch, pooled
 
 
 def extract(
@@ -76,10 +95,12 @@ def extract(
     counts = [len(example.read) if pooling == "none" else 1 for example in examples]
     result = torch.empty(0, len(sites), model.config.hidden_size)
     places = torch.arange(sum(counts)).split(counts)
-    for batch, found in activations(model, examples, sites, [pooling]):
-        if len({found[s][pooling].shape for s in sites}) > 1:
+    wanted = [(each, pooling) for each in sites]
+    for batch, pooled in activations(model, examples, list(dict.fromkeys(wanted))):
+        by_layer = [pooled[what] for what in wanted]
+        if len({values.shape for values in by_layer}) > 1:
             raise StudyError("These sites have different widths. Extract them in separate calls.")
         if not len(result):
-            result = torch.empty(sum(counts), len(sites), found[sites[0]][pooling].shape[1])
-        result[torch.cat([places[i] for i in batch.indices])] = torch.stack([found[s][pooling] for s in sites], dim=1)
+            result = torch.empty(sum(counts), len(sites), by_layer[0].shape[1])
+        result[torch.cat([places[index] for index in batch.indices])] = torch.stack(by_layer, dim=1)
     return list(result.split(counts)) if pooling == "none" else result

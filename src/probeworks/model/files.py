@@ -1,8 +1,13 @@
 """Finding a model's files. Nothing here needs torch."""
 
 from pathlib import Path
+from typing import Any
+
+lazy from huggingface_hub import snapshot_download
 
 from probeworks.common.errors import StudyError
+from probeworks.common.storage import digest, remembered_digest, write_atomic
+from probeworks.config.schema import ModelSpec, portable
 
 _ENDINGS = (".json", ".safetensors", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 
@@ -11,12 +16,16 @@ def model_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix in _ENDINGS and path.is_file())
 
 
+def local_files(spec: ModelSpec) -> list[Path]:
+    """Those of the model and its adapter, where they are folders and not names on the hub."""
+    folders = [Path(name).expanduser() for name in (spec.name, spec.adapter) if name]
+    return [file for folder in folders if folder.is_dir() for file in model_files(folder)]
+
+
 def locate(name: str, revision: str | None = None, *, fetched: bool = False, weights: bool = True) -> Path:
     """The model's folder, downloaded if need be. With `fetched`, the network is a last resort."""
     folder = Path(name).expanduser()
     if not folder.is_dir():
-        from huggingface_hub import snapshot_download
-
         try:
             folder = Path(
                 snapshot_download(
@@ -40,3 +49,27 @@ def locate(name: str, revision: str | None = None, *, fetched: bool = False, wei
             "If you trust them, load the model once with transformers and call save_pretrained."
         )
     return folder
+
+
+def fetch(spec: ModelSpec, memory: Path) -> dict[str, Any]:
+    """Download a model and its adapter, and say which they are: name, commit, digest and size.
+
+    The folder `memory` keeps the commit that a name had the first time, and the digests of large files.
+    """
+    facts: dict[str, Any] = {}
+    for prefix, name, revision in (("", spec.name, spec.revision), ("adapter_", spec.adapter, None)):
+        if not name:
+            continue
+        pin = memory / f"commit-{digest(name, revision)}"
+        is_local = Path(name).expanduser().is_dir()
+        folder = locate(name, pin.read_text(), fetched=True) if pin.exists() else locate(name, revision)
+        if not is_local:
+            write_atomic(pin, folder.name)  # the hub names a snapshot by its commit
+        files = model_files(folder)
+        facts |= {
+            f"{prefix}name": portable(name),
+            f"{prefix}revision": None if is_local else folder.name,
+            f"{prefix}digest": digest({file.name: remembered_digest(file, memory) for file in files}),
+            f"{prefix}bytes": sum(file.stat().st_size for file in files),
+        }
+    return facts

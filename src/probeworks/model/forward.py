@@ -15,6 +15,7 @@ from probeworks.model.layout import Batch
 from probeworks.model.sharing import in_this_thread, measuring
 from probeworks.model.sites import HEADS, RESIDUAL, Site
 
+Reduce = Callable[[Tensor], Any]
 Edit = Callable[[Tensor], Tensor]  # from and to float32 [slot, width]
 
 
@@ -126,7 +127,7 @@ def forward(
     batch: Batch,
     *,
     read: Sequence[Site] = (),
-    reduce: Callable[[Tensor], Any] = torch.clone,
+    reduce: Reduce | Mapping[Site, Reduce] = torch.clone,
     edits: Mapping[Site, Edit] | None = None,
     predict: Tensor | None = None,
     among: Tensor | None = None,
@@ -135,8 +136,8 @@ def forward(
 ) -> Trace:
     """Run a batch only as far as needed.
 
-    Each site in `read` is passed to `reduce` as float32 [slot, width], after any edit there. The output
-    head runs only at the slots in `predict`. Without it, `only` can name the slots that `reduce` looks at.
+    Each site in `read` is passed to `reduce`, or to its own, as float32 [slot, width], after any edit there. The output
+    head runs only at the slots in `predict`. Without it, `only` can name the slots that matter at the deepest site.
     With `among`, only those tokens' log-probabilities are right, and only up to a constant for each slot.
     """
     trace, wanted, edits = Trace(), set(read), edits or {}
@@ -151,7 +152,7 @@ def forward(
             if site in edits:
                 flat = edits[site](flat)
             if site in wanted:
-                trace.values[site] = reduce(flat)
+                trace.values[site] = reduce[site](flat) if isinstance(reduce, Mapping) else reduce(flat)
                 if predict is None and len(trace.values) == len(wanted):
                     raise _Finished
             changed = site in edits or (start and site == Site(start.layer))

@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from probeworks.model.anatomy import LINEAR
 
 VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()
-FEW_ROWS, MANY_WEIGHTS = 16, 500_000
+FEW_ROWS, FEW_WEIGHTS, MANY_WEIGHTS = 16, 30_000, 500_000
 MANY_OUTPUTS = 30_000  # an output head
 
 # torch and oneDNN each keep what they prepared for the last 1,024 shapes, which grows to 500 MB when every call has
@@ -29,6 +29,8 @@ def onednn_product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -
 def prefers_onednn(rows: int, weight: Tensor) -> bool:
     """On AMD processors torch's default, MKL, leaves AVX-512 unused, gives a few rows to one thread, and slows
     down on very wide results. Decided without a timing, so that one machine always rounds the same way."""
+    if weight.numel() < FEW_WEIGHTS:  # preparing such a product takes oneDNN longer than doing it
+        return False
     few_rows = rows <= FEW_ROWS and weight.numel() >= MANY_WEIGHTS and torch.get_num_threads() > 1
     return VECTORS == "AVX512" or (VECTORS == "AVX2" and (few_rows or weight.shape[0] >= MANY_OUTPUTS))
 

@@ -72,7 +72,7 @@ class _Item:
     size: int  # slots that it takes alone
 
     @staticmethod
-    def of(index: int, example: Example, continued: bool, share: bool) -> "_Item":
+    def of(index: int, example: Example, continued: bool, share: bool) -> _Item:
         editors = dict.fromkeys(example.read, 1 if share else 1 + index)
         sequences = example.sequences(continued=continued)
         keyed = [tuple(token << ID_SHIFT | editors.get(i, 0) for i, token in enumerate(s)) for s in sequences]

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,8 @@ from typing import Any
 
 import torch
 import transformers
+lazy import accelerate
+lazy import peft
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import ModelSpec
@@ -60,7 +63,7 @@ def _last_layer(model: Model, *, width: int, skip: bool = False) -> torch.Tensor
 def _agrees(model: Model, plain: torch.Tensor, **how: Any) -> bool:
     try:
         return relative_error(_last_layer(model, **how)[:, -1], plain[:, -1]) < tolerance(model.dtype) / 5
-    except (RuntimeError, ValueError, TypeError, LookupError, AttributeError):  # a model that cannot take the path
+    except RuntimeError, ValueError, TypeError, LookupError, AttributeError:  # a model that cannot take the path
         return False
 
 
@@ -181,11 +184,21 @@ def load_model(
             "which would be left random."
         )
     if adapter:
-        import peft
-
         network = peft.PeftModel.from_pretrained(network, locate(adapter)).merge_and_unload()
     use_fast_kernels(network)
     return _examine(network.requires_grad_(False), tokenizer)
+
+
+def load_fetched(spec: ModelSpec, facts: Mapping[str, Any]) -> Model:
+    """The very files that `fetch` described, in the precision that `facts` names if it names one."""
+    return load_model(
+        locate(spec.name, facts["revision"], fetched=True),
+        dtype=facts.get("dtype", spec.dtype),
+        device=spec.device,
+        device_map=spec.device_map,
+        adapter=spec.adapter and str(locate(spec.adapter, facts["adapter_revision"], fetched=True)),
+        trust_remote_code=spec.trust_remote_code,
+    )
 
 
 @torch.no_grad()
@@ -198,7 +211,5 @@ def randomise(model: Model, seed: int) -> Model:
     network = build(config, dtype=dtype).requires_grad_(False)
     use_fast_kernels(network)
     if spread:
-        import accelerate
-
         return _examine(accelerate.dispatch_model(network, spread), model.tokenizer)
     return _examine(network.to(device), model.tokenizer)

@@ -32,14 +32,14 @@ class Requests:
         """The only tokens that matter, if all that is asked is a choice between answers of one token each."""
         return None if self.needs_vocabulary else self.batch.tensor(sorted(self.compared), torch.long)
 
-    def _select(self, slots: list[np.ndarray], tokens: list[tuple[int, ...]] | None = None) -> "Selection":
+    def _select(self, slots: list[np.ndarray], tokens: list[tuple[int, ...]] | None = None) -> Selection:
         rows = [self.rows.setdefault(slot, len(self.rows)) for slot in np.concatenate(slots).tolist()]
         sizes = [len(part) for part in slots]
         targets = [] if tokens is None else [token for part in tokens for token in part]
         owners = np.repeat(np.arange(len(slots)), sizes)
         return Selection(*(self.batch.tensor(values, torch.long) for values in (rows, targets, owners, sizes)))
 
-    def answers(self) -> "Selection":
+    def answers(self) -> Selection:
         """One part for each example and answer."""
         slots, tokens = [], []
         for example, paths in zip(self.batch.examples, self.batch.paths, strict=True):
@@ -51,14 +51,14 @@ class Requests:
                 self.needs_vocabulary |= len(answer) > 1
         return self._select(slots, tokens)
 
-    def text(self) -> "Selection":
+    def text(self) -> Selection:
         """One part for each example: the predictions of its read tokens."""
         self.needs_vocabulary = True
         positions = [np.array([p for p in example.read if p], int) for example in self.batch.examples]
         pairs = list(zip(self.batch.examples, self.batch.paths, positions, strict=True))
         return self._select([p[0][at - 1] for _, p, at in pairs], [tuple(e.ids[i] for i in at) for e, _, at in pairs])
 
-    def outputs(self, *, per_token: bool) -> "Selection":
+    def outputs(self, *, per_token: bool) -> Selection:
         """One part for each example: the places where the model's output is what an observer would see.
 
         That is the end of the text (or, for a token-level probe, every read token) and the answer.

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 LEAST_TOKENS = 128
 
 
-def each_batch(
+def each_batch[Result](
     model: Model,
     examples: Sequence[Example],
     work: Callable[[Batch], Result],

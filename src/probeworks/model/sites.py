@@ -5,7 +5,7 @@ from typing import Literal
 
 RESIDUAL, ATTENTION, MLP = "residual", "attention", "mlp"
 HEADS = "heads"  # the input of a block's output projection: all heads, side by side
-SURPRISAL = "surprisal"  # not an activation, but cached like one: −log p of each read token
+SURPRISAL = "surprisal"  # a site one value wide: −log p of each token
 
 Pooling = Literal["last", "mean", "max", "score_mean", "score_max", "none"]
 # One read token, this share of the way through the text.
@@ -32,6 +32,11 @@ class Site:
         return 0 < self.blocks_below < blocks
 
 
+def pools_scores(pooling: str) -> bool:
+    """Are tokens scored one by one, and their scores then combined?"""
+    return pooling.startswith("score_")
+
+
 def stored_pooling(pooling: str) -> str:
     """Poolings that combine scores need every token's activations."""
-    return "none" if pooling.startswith("score_") else pooling
+    return "none" if pools_scores(pooling) else pooling

@@ -48,7 +48,7 @@ class Resampled:
     groups: float = np.inf  # those that its error is estimated from, where a rare class makes them few
     cases: float = np.inf  # for a share: its interval is no narrower than that of so many independent cases
 
-    def __sub__(self, other: "Resampled") -> "Resampled":
+    def __sub__(self, other: Resampled) -> Resampled:
         groups = min(self.groups, other.groups, self.trials or np.inf, other.trials or np.inf)
         return Resampled(self.value - other.value, self.replicates - other.replicates, groups=groups)
 

@@ -1,45 +1,38 @@
-"""What every check ends in."""
+"""A question that a study asks, and its answer."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-CHECKS = (
-    "readable",
-    "beats_text",
-    "leakage",
-    "transfer",
-    "causal",
-    "reliance",
-    "obfuscation",
-    "evasion",
-    "specificity",
-    "stream",
-)
+Judgement = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The answer to the check of this name. `reason` states the evidence, and `outcome` can say how it came out."""
+
     check: str
-    verdict: Literal["pass", "fail", "inconclusive"]
+    verdict: Judgement
     reason: str
     outcome: str = ""
 
 
-def qualify(verdicts: Mapping[str, Verdict]) -> list[Verdict]:
-    """In their fixed order, with those withdrawn that rest on a check that did not pass."""
-    standing = dict(verdicts)
+@dataclass(frozen=True)
+class Check:
+    """A question, and what the report may claim for each answer.
 
-    def withdraw(check: str, reason: str) -> None:
-        standing[check] = Verdict(check, "inconclusive", reason)
+    `claims` has a sentence for `pass`, `fail` and `inconclusive`, and may have one for `<verdict>:<outcome>`.
+    `{linear}` and `{linearly}` in a sentence stand for those words where the probe is linear.
+    """
 
-    if "leakage" in standing and standing["leakage"].verdict == "fail":
-        for check in ("readable", "beats_text"):
-            if standing[check].verdict == "pass":
-                withdraw(check, f"{standing[check].reason} But the split leaks, so that may be memorisation.")
-    if standing["readable"].verdict != "pass":
-        for check in ("beats_text", "transfer", "causal", "reliance", "obfuscation", "evasion", "specificity"):
-            verdict = standing[check].verdict if check in standing else "inconclusive"
-            if verdict == "pass" or (verdict == "fail" and check != "beats_text"):
-                withdraw(check, "The probe is not shown to read the concept, so this check says nothing about it.")
-    return [standing[check] for check in CHECKS if check in standing]
+    name: str
+    question: str
+    claims: Mapping[str, str]
+    needs_readable: bool = True  # it says nothing of a probe that is not shown to read the concept
+    in_abstract: bool = False
+
+    def claim(self, verdict: str, outcome: str = "", *, is_linear: bool = True) -> str:
+        sentence = self.claims.get(f"{verdict}:{outcome}") or self.claims[verdict]
+        for word in ("linear", "linearly"):
+            sentence = sentence.replace(f"{{{word}}} ", f"{word} " if is_linear else "")
+        return sentence

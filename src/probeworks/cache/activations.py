@@ -1,0 +1,184 @@
+"""One model's activations. Whatever the store lacks, or holds damaged, is extracted when it is asked for."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from probeworks.cache.shard import KEY_BYTES, DamagedShard, Shard
+from probeworks.common.code import library_version
+from probeworks.common.errors import StudyError
+from probeworks.common.progress import Progress, log
+from probeworks.common.storage import digest
+from probeworks.model.core import Model
+from probeworks.model.example import Example
+from probeworks.model.extract import activations
+from probeworks.model.sites import Site, stored_pooling
+from probeworks.probing.features import Features
+
+SHARD_BYTES = 128 << 20
+DECIDING_LIBRARIES = ("torch", "transformers", "peft")
+Wanted = tuple[tuple[Site, str], ...]
+
+
+def store_key(about: Mapping[str, Any]) -> str:
+    """A digest of all that decides a model's values for given tokens. `about` holds the model's facts."""
+    model = [about.get(key) for key in ("digest", "adapter_digest", "dtype", "extracting_code")]
+    return digest(model, [library_version(library) for library in DECIDING_LIBRARIES])
+
+
+def sequence_key(example: Example) -> bytes:
+    """Labels, groups and continuations cannot change what is read, so they are not in the key."""
+    content = np.array([len(example.read), *example.read, *example.ids], np.int64)
+    return hashlib.blake2b(content.data, digest_size=KEY_BYTES).digest()
+
+
+def _name(site: Site, pooling: str) -> str:
+    return f"{site.kind}/{site.layer}/{pooling}"
+
+
+def _vectors(example: Example, pooling: str) -> int:
+    return len(example.read) if pooling == "none" else 1
+
+
+@dataclass(frozen=True)
+class Request:
+    """Each of these examples, at each of these sites, in each of these poolings."""
+
+    examples: Sequence[Example]
+    sites: Sequence[Site]
+    poolings: Sequence[str]
+
+
+class Activations:
+    """Kept in `folder`, which must belong to this model alone. The model is loaded only if it is needed."""
+
+    def __init__(self, folder: Path, load_model: Callable[[], Model]) -> None:
+        self.folder, self._load_model = folder, load_model
+
+    @cached_property
+    def model(self) -> Model:
+        return self._load_model()
+
+    def of_another(self, name: str, load_model: Callable[[], Model]) -> Activations:
+        """Those of a model that is made from this one."""
+        return Activations(self.folder.with_name(f"{self.folder.name}-{name}"), load_model)
+
+    @cached_property
+    def _places(self) -> dict[bytes, list[tuple[Shard, int]]]:
+        """For each sequence, the shards that hold it and its row in each."""
+        places = defaultdict(list)
+        for path in sorted(self.folder.glob("*.safetensors")):
+            try:
+                shard = Shard.open(path)
+            except DamagedShard:
+                self._discard(path)
+                continue
+            for row, key in enumerate(shard.keys):
+                places[key].append((shard, row))
+        return places
+
+    def _discard(self, path: Path) -> None:
+        log.warning("The cache shard %s is damaged, and will be rebuilt.", path.name)
+        path.unlink(missing_ok=True)
+
+    def _lacking(self, request: Request) -> Iterator[tuple[bytes, Example, Wanted]]:
+        """Each distinct sequence for which something is not stored, and what."""
+        poolings = dict.fromkeys(map(stored_pooling, request.poolings))
+        wanted = [(site, pooling) for site in request.sites for pooling in poolings]
+        by_holders: dict[tuple[Shard, ...], Wanted] = {}
+        for key, example in {sequence_key(example): example for example in request.examples}.items():
+            holders = tuple(shard for shard, _ in self._places.get(key, ()))
+            if holders not in by_holders:
+                held = {name for shard in holders for name in shard.names}
+                by_holders[holders] = tuple(what for what in wanted if _name(*what) not in held)
+            if by_holders[holders]:
+                yield key, example, by_holders[holders]
+
+    def fill(self, *requests: Request) -> list[int]:
+        """Extract what is not stored yet, in one pass for each sequence. Returns how many each request needed."""
+        examples: dict[bytes, Example] = {}
+        lacking: dict[bytes, list[Wanted]] = defaultdict(list)
+        counts = [0] * len(requests)
+        for index, request in enumerate(requests):
+            for key, example, wanted in self._lacking(request):
+                examples[key] = example
+                lacking[key].append(wanted)
+                counts[index] += 1
+        alike = defaultdict(list)
+        for key, example in examples.items():
+            alike[tuple(lacking[key])].append(example)
+        progress = Progress(len(examples), "texts")
+        for each_request, pending in alike.items():
+            wanted = tuple(dict.fromkeys(what for some in each_request for what in some))
+            for chunk in self._chunks(pending, wanted):
+                self._extract(chunk, wanted, progress)
+        return counts
+
+    def _chunks(self, examples: Sequence[Example], wanted: Wanted) -> Iterator[list[Example]]:
+        """Cut in a fixed order, so that a run resumed after a kill makes the very same batches."""
+        vector_bytes: dict[str, int] = defaultdict(int)
+        for site, pooling in wanted:
+            vector_bytes[pooling] += 4 * self.model.width_of(site.kind)
+        chunk, size = [], 0
+        for example in sorted(examples, key=lambda example: (example.ids, example.read)):
+            chunk.append(example)
+            size += sum(_vectors(example, pooling) * each for pooling, each in vector_bytes.items())
+            if size >= SHARD_BYTES:
+                yield chunk
+                chunk, size = [], 0
+        if chunk:
+            yield chunk
+
+    def _extract(self, examples: Sequence[Example], wanted: Wanted, progress: Progress) -> None:
+        order, parts = [], defaultdict(list)
+        for batch, pooled in activations(self.model, examples, wanted):
+            order += [examples[index] for index in batch.indices]
+            for what in wanted:
+                parts[_name(*what)].append(pooled[what].numpy())
+            progress.advance(len(batch.indices))
+        values = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+        counts = [len(example.read) for example in order]
+        shard = Shard.write(self.folder, list(map(sequence_key, order)), counts, values)
+        for row, key in enumerate(shard.keys):
+            self._places[key].append((shard, row))
+
+    def _collect(self, examples: Sequence[Example], site: Site, pooling: str) -> np.ndarray | None:
+        """[vector, width], or None if anything is missing."""
+        name = _name(site, pooling)
+        copies, filled = defaultdict(list), 0
+        for example in examples:
+            places = self._places.get(sequence_key(example), ())
+            shard, row = next((place for place in places if name in place[0].names), (None, 0))
+            if shard is None:
+                return None
+            count = _vectors(example, pooling)
+            copies[shard].append((filled, shard.starts[row] if pooling == "none" else row, count))
+            filled += count
+        values = np.empty((0, 0), np.float32)
+        for shard, runs in copies.items():
+            try:
+                stored = shard.read(name)
+            except DamagedShard:
+                self._discard(shard.path)
+                del self._places
+                return None
+            if not len(values):
+                values = np.empty((filled, stored.shape[1]), np.float32)
+            for target, source, count in runs:
+                values[target : target + count] = stored[source : source + count]
+        return values
+
+    def features(self, examples: Sequence[Example], site: Site, pooling: str, *soon: Request) -> Features:
+        """At one site. If the model has to run, the same pass serves the requests that will come `soon`."""
+        for _ in range(len(examples) + 2):  # each round finds one more damaged shard
+            values = self._collect(examples, site, stored_pooling(pooling))
+            if values is not None:
+                return Features.of(values, examples, pooling)
+            self.fill(Request(examples, [site], [pooling]), *soon)
+        raise StudyError(f"The cache in {self.folder} is damaged as soon as it is written. Check the disk.")

@@ -1,0 +1,101 @@
+"""What every section of a study file is built from."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from probeworks.common.errors import StudyError
+from probeworks.common.plugins import resolve
+
+OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Strings = Annotated[list[str], OneOrMore]
+Column = Annotated[int, Field(strict=True, ge=0)] | str
+Name = Annotated[str, Field(pattern=r"^\w[\w.-]{0,99}$")]
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,59}")
+
+
+class Settings(BaseModel):
+    """A section of a study file. Each field's docstring is its entry in docs/config.md."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        validate_default=True,
+    )
+
+
+def sections_in(annotation: Any) -> Iterator[type[Settings]]:
+    """The kinds of section that a field of this type can hold."""
+    if isinstance(annotation, type) and issubclass(annotation, Settings):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from sections_in(argument)
+
+
+def _typed(written: Any) -> Any:
+    """A study file keeps words as written, and Python code expects 0.5 and true to be a number and a boolean."""
+    if isinstance(written, dict):
+        return {key: _typed(value) for key, value in written.items()}
+    if isinstance(written, list):
+        return [_typed(value) for value in written]
+    if isinstance(written, str):
+        with suppress(ValueError):
+            value = json.loads(written.lower(), parse_constant=lambda _: None)
+            return value if isinstance(value, bool | float) else written
+    return written
+
+
+class Plugin(Settings):
+    """A probe family, audit or penalty of the user's own."""
+
+    use: str
+    """Your class, as `package.module:name`. The module may lie in the working directory."""
+    name: str | None = None
+    """Its name in tables and folders. By default, the class's."""
+    arguments: dict[str, Any] = {}
+    """Passed to the class."""
+
+    @field_validator("use")
+    @classmethod
+    def _names_an_object(cls, use: str) -> str:
+        if not re.fullmatch(r"\w+(\.\w+)*:\w+", use):
+            raise ValueError(f"{use!r} must look like package.module:name")
+        return use
+
+    @field_validator("name")
+    @classmethod
+    def _is_a_word(cls, name: str | None) -> str | None:
+        if name is not None and not IDENTIFIER.fullmatch(name):
+            raise ValueError(f"{name!r} must be a letter, then letters, digits and '_'")
+        return name
+
+    _as_meant = field_validator("arguments")(_typed)
+
+    @property
+    def label(self) -> str:
+        return self.name or self.use.partition(":")[2]
+
+    @property
+    def module(self) -> str:
+        return self.use.partition(":")[0]
+
+    def make(self, kind: type = object) -> Any:
+        """An instance of the class, which must be a `kind`."""
+        try:
+            made = resolve(self.use)(**self.arguments)
+        except (TypeError, ValueError) as error:
+            raise StudyError(f"{self.use!r} cannot be made from the arguments {self.arguments}: {error}") from error
+        if not isinstance(made, kind):
+            raise StudyError(f"{self.use!r} must be a subclass of probeworks.{kind.__name__}.")
+        return made
