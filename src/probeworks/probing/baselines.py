@@ -4,9 +4,11 @@ import numpy as np
 from sklearn.preprocessing import SplineTransformer
 
 from probeworks.common.storage import digest
-from probeworks.probing.corpus import Corpus
+from probeworks.data.corpus import Corpus
 from probeworks.probing.features import Features
-from probeworks.probing.parts import Featuriser
+from probeworks.probing.learner import Featuriser
+
+LENGTH_GRID = (0.01, 1.0, 100.0)
 
 
 def _lengths(corpus: Corpus) -> np.ndarray:

@@ -1,35 +1,32 @@
 """With more than two classes: a probe for each against the rest, at the flagged class's site."""
 
-from collections.abc import Callable, Sequence
-
 import numpy as np
 
-from probeworks.probing.corpus import Corpus
-from probeworks.probing.features import Features
-from probeworks.probing.fit import fit
-from probeworks.probing.parts import Parts
-from probeworks.stats.intervals import Resampled
+from probeworks.data.parts import Parts
+from probeworks.probing.learner import Featuriser
+from probeworks.probing.probe import Probe
+from probeworks.results.result import Result
+from probeworks.stats.intervals import Resampled, estimate_rows
 from probeworks.stats.metrics import auroc
 
 
-def one_against_rest(
-    parts: Parts, load: Callable[[Corpus], Features], C: float, classes: Sequence[str]
-) -> tuple[dict[str, Resampled], dict[str, tuple[Resampled, float]]]:
-    """Each class's test AUROC; and the overall metrics, each with its chance level."""
+def one_against_rest(parts: Parts, load: Featuriser, probe: Probe) -> Result:
+    """Each class's test AUROC, their mean, and the accuracy of the class with the highest score."""
     train, test = load(parts.train), load(parts.test)
-    # Rare tags may be missing from a part.
-    present = np.intersect1d(parts.train.classes, parts.test.classes)
-    scores = np.array([test.score(fit(train, parts.train.classes == label, C)) for label in present])
-    labels, jackknife = parts.test.classes, parts.test.jackknife
-    each = {classes[label]: auroc(labels == label, row, jackknife) for label, row in zip(present, scores, strict=True)}
-    macro = Resampled(
-        np.mean([one.value for one in each.values()]),
-        np.mean([one.replicates for one in each.values()], axis=0),
-        trials := min(one.trials or 0 for one in each.values()),
-        groups=trials,
-    )
-    accuracy = jackknife.share(present[scores.argmax(axis=0)] == labels)
-    return each, {
-        "macro_auroc": (macro, 0.5),
-        "class_accuracy": (accuracy, np.bincount(labels).max() / len(labels)),
-    }
+    classes, jackknife = parts.test.classes, parts.test.jackknife
+    present = np.intersect1d(parts.train.classes, classes)  # rare tags may be missing from a part
+    scores = np.empty((len(present), len(classes)))
+    aurocs, table = [], []
+    for index, positive in enumerate(present):
+        scores[index] = test.score(probe.refit(train, parts.train.classes == positive))
+        aurocs.append(auroc(classes == positive, scores[index], jackknife))
+        table += estimate_rows({"auroc": aurocs[-1]}, label=parts.test.target.classes[positive])
+
+    trials = min(each.trials or 0 for each in aurocs)
+    replicates = np.mean([each.replicates for each in aurocs], axis=0)
+    macro = Resampled(np.mean([each.value for each in aurocs]), replicates, trials, groups=trials)
+    accuracy = jackknife.share(present[scores.argmax(axis=0)] == classes)
+    commonest = np.bincount(classes).max() / len(classes)
+    metrics = estimate_rows({"macro_auroc": macro}, subject="probe", chance=0.5)
+    metrics += estimate_rows({"class_accuracy": accuracy}, subject="probe", chance=commonest)
+    return Result({"classes": table, "metrics": metrics})

@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from probeworks.probing.corpus import Corpus
-from probeworks.probing.features import Features, Linear
-from probeworks.probing.parts import Parts
-from probeworks.stats.intervals import Estimate, Resampled
+from probeworks.data.corpus import Corpus
+from probeworks.data.parts import Parts
+from probeworks.probing.families.logistic import Logistic
+from probeworks.probing.learner import Featuriser, Learner
+from probeworks.probing.probe import Probe
+from probeworks.results.result import Result
+from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
 from probeworks.stats.margins import CLEAR_LEAD, LEAST_LEAD, USEFUL_AUROC
-from probeworks.stats.metrics import (
-    balanced_threshold,
-    chance_levels,
-    classification_metrics,
-    strict_threshold,
-)
+from probeworks.stats.metrics import strict_threshold
 from probeworks.stats.verdict import Verdict
 
 TEXT_BASELINES = {"tfidf": "TF-IDF", "length": "length"}
@@ -33,29 +31,40 @@ class Assessment:
     negatives: np.ndarray  # those that set the strict threshold: the same rows for every classifier
 
     @staticmethod
-    def by(parts: Parts, score: Callable[[Corpus], np.ndarray]) -> "Assessment":
+    def by(parts: Parts, score: Callable[[Corpus], np.ndarray]) -> Assessment:
+        """Of a function from rows to scores [unit]."""
         return Assessment(parts, score(parts.calibration), score(parts.test), parts.strict_negatives(score))
 
     @staticmethod
-    def of(parts: Parts, load: Callable[[Corpus], Features], linear: Linear) -> "Assessment":
-        return Assessment.by(parts, lambda rows: load(rows).score(linear))
+    def of(parts: Parts, load: Featuriser, probe: Probe) -> Assessment:
+        return Assessment.by(parts, lambda rows: load(rows).score(probe))
 
     @staticmethod
-    def tuned(parts: Parts, load: Callable[[Corpus], Features], grid: Sequence[float]) -> "Assessment":
-        return Assessment.of(parts, load, parts.fit_tuned(load, grid))
+    def tuned(
+        parts: Parts, load: Featuriser, values_of_C: Sequence[float], learner: Learner | None = None
+    ) -> Assessment:
+        """Of a classifier that is tuned and fitted on `train`: by default, logistic regression."""
+        return Assessment.of(parts, load, (learner or Logistic()).fit_tuned(parts, load, values_of_C))
 
     @cached_property
     def threshold(self) -> float:
-        return balanced_threshold(self.parts.calibration.labels, self.calibration)
+        calibration = self.parts.calibration
+        return calibration.target.threshold(calibration.labels, self.calibration)
 
     @cached_property
     def metrics(self) -> dict[str, Resampled]:
-        return classification_metrics(self.parts.test.labels, self.test, self.threshold, self.parts.test.jackknife)
+        test = self.parts.test
+        return test.target.metrics(test.labels, self.test, self.threshold, test.jackknife)
+
+    @property
+    def score(self) -> Resampled:
+        """The metric by which classifiers are compared."""
+        return self.metrics[self.parts.test.target.metric]
 
     def rows(self, subject: str, rate: float) -> Iterator[dict[str, Any]]:
         """Rows of metrics.csv. `rate` is the false-positive rate that the strict readings aim at."""
         test, readings = self.parts.test, dict(self.metrics)
-        chance = chance_levels(test.labels, self.test > self.threshold)
+        chance = test.target.chance_levels(test.labels, self.test, self.threshold)
         if np.isfinite(self.negatives).all():  # outside scores may be missing there
             strict, supported = strict_threshold(self.negatives, rate, self.threshold)
             readings["strict_recall"] = test.jackknife.share(self.test > strict, test.labels)
@@ -67,6 +76,16 @@ class Assessment:
         readings["matched_recall"] = test.jackknife.share(self.test > matched, test.labels)
         for metric, reading in readings.items():
             yield {"subject": subject, "metric": metric, **reading.estimate()._asdict(), "chance": chance[metric]}
+
+
+def compare(own: Assessment, baselines: Mapping[str, Assessment], strict_fpr: float) -> Result:
+    """Each baseline's metrics, and the probe's paired lead over it."""
+    metrics: list[dict[str, Any]] = []
+    leads = []
+    for name, baseline in baselines.items():
+        metrics += baseline.rows(name, strict_fpr)
+        leads += estimate_rows({own.parts.test.target.metric: own.score - baseline.score}, subject=name)
+    return Result({"metrics": metrics, "comparisons": leads})
 
 
 def threshold_works(recall: Estimate, fpr: Estimate) -> bool:

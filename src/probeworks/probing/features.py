@@ -1,18 +1,22 @@
-"""Feature vectors for a set of units, and linear read-outs of them."""
+"""What a probe is fitted to and scores: vectors for a set of units."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from probeworks.model.example import Example
+from probeworks.model.sites import pools_scores
+from probeworks.stats.finite import require_finite
+lazy from probeworks.probing.probe import Probe
 
 
-@dataclass(frozen=True)
-class Linear:
-    weight: np.ndarray
-    bias: float
+def standard_scale(mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """What to divide each feature by. A constant one still differs between batches by rounding, which must not be
+    scaled up into a signal."""
+    return np.where(spread > 1e-5 * np.abs(mean) + 1e-6 * np.sqrt(np.mean(mean**2)), spread, np.inf)
 
 
 @dataclass(frozen=True)
@@ -24,21 +28,24 @@ class Features:
     pooling: str = ""
 
     @staticmethod
-    def of(values: np.ndarray, examples: Sequence[Example], pooling: str) -> "Features":
-        if not pooling.startswith("score_"):
+    def of(values: np.ndarray, examples: Sequence[Example], pooling: str) -> Features:
+        """From the vectors that are stored for this pooling."""
+        if not pools_scores(pooling):
             return Features(values)
         return Features(values, np.array([len(example.read) for example in examples]), pooling)
 
     def per_vector(self, per_unit: np.ndarray) -> np.ndarray:
+        """[unit] to [vector]."""
         return per_unit if self.counts is None else np.repeat(per_unit, self.counts)
 
-    def take(self, units: np.ndarray) -> "Features":
+    def take(self, units: np.ndarray) -> Features:
         """`units` is a mask."""
         counts = None if self.counts is None else self.counts[units]
         return Features(self.values[self.per_vector(units)], counts, self.pooling)
 
-    def score(self, linear: Linear) -> np.ndarray:
-        scores = (self.values @ linear.weight.astype(self.values.dtype)).astype(float) + linear.bias
+    def score(self, probe: Probe) -> np.ndarray:
+        """[unit], in float64."""
+        scores = probe.decision_function(self.values)
         if self.counts is None:
             return scores
         starts = np.cumsum(self.counts) - self.counts
@@ -47,6 +54,21 @@ class Features:
         return np.add.reduceat(scores, starts) / self.counts
 
     def class_means(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of the positives, and of the negatives."""
+        """Of the positives and of the negatives, each [width]."""
         positive = self.per_vector(labels)[:, None]
         return self.values.mean(0, np.float64, where=positive), self.values.mean(0, np.float64, where=~positive)
+
+    def class_difference(self, labels: np.ndarray) -> np.ndarray:
+        """[width]: the positives' mean less the negatives'."""
+        return np.subtract(*self.class_means(labels))
+
+    def standardised(self, dtype: type = np.float32) -> tuple[Any, Any, Any]:
+        """(values − mean) / scale, with that mean and scale. Sparse values are left as they are."""
+        if issparse(self.values):
+            return self.values.astype(dtype), 0.0, 1.0
+        mean = require_finite(self.values.mean(axis=0, dtype=np.float64), "Features")
+        centred = np.subtract(self.values, mean.astype(dtype), dtype=dtype)
+        spread = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred)).astype(float)
+        scale = standard_scale(mean, spread)
+        centred /= scale.astype(dtype)
+        return centred, mean, scale

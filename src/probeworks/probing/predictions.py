@@ -1,13 +1,11 @@
 """The probe's held-out scores in detail: rows, curves, calibration, spans and worst errors."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from probeworks.probing.corpus import Corpus
+from probeworks.data.corpus import Corpus
 from probeworks.probing.evaluation import Assessment
 from probeworks.stats.intervals import Resampled
 
@@ -17,18 +15,19 @@ CURVE_POINTS, CALIBRATION_BINS, WORST, QUOTED_CHARACTERS = 100, 8, 15, 400
 def probabilities(assessment: Assessment) -> np.ndarray:
     """Platt scaling on `calibration`: a class-balanced probe's own sigmoid ignores the base rate."""
     scale = assessment.calibration.std() or 1.0
-    platt = LogisticRegression(C=10, solver="newton-cholesky", tol=1e-8)
+    platt = LogisticRegression(alpha=0.1, solver="newton-cholesky", tol=1e-8)
     platt.fit(assessment.calibration[:, None] / scale, assessment.parts.calibration.labels)
     return platt.predict_proba(assessment.test[:, None] / scale)[:, 1]
 
 
-def prediction_table(assessment: Assessment, classes: Sequence[str]) -> pd.DataFrame:
+def prediction_table(assessment: Assessment) -> pd.DataFrame:
+    """A row for each test unit."""
     test = assessment.parts.test
     table = pd.DataFrame({"row": np.array([row.number for row in test.rows])[test.owners]})
     if test.per_token:
         table["token"] = [position for example in test.examples for position in example.read]
     return table.assign(
-        label=np.array(classes, object)[test.classes],
+        label=np.array(test.target.classes, object)[test.classes],
         score=assessment.test,
         flagged=assessment.test > assessment.threshold,
         positive=test.labels,
@@ -37,6 +36,7 @@ def prediction_table(assessment: Assessment, classes: Sequence[str]) -> pd.DataF
 
 
 def curve_table(assessment: Assessment) -> pd.DataFrame:
+    """Points of the ROC and precision-recall curves."""
     false_positives, recall, _ = roc_curve(assessment.parts.test.labels, assessment.test)
     precision, recalled, _ = precision_recall_curve(assessment.parts.test.labels, assessment.test)
     curves = []
@@ -47,6 +47,7 @@ def curve_table(assessment: Assessment) -> pd.DataFrame:
 
 
 def calibration_table(assessment: Assessment) -> pd.DataFrame:
+    """For bins of predicted probability, the share of units that are positive."""
     test, predicted = assessment.parts.test, probabilities(assessment)
     bins = np.minimum((predicted * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
     return pd.DataFrame(
@@ -59,9 +60,9 @@ def calibration_table(assessment: Assessment) -> pd.DataFrame:
     )
 
 
-def worst_errors(assessment: Assessment, classes: Sequence[str]) -> pd.DataFrame:
+def worst_errors(assessment: Assessment) -> pd.DataFrame:
     """The most confident misses and false alarms, each from a different row."""
-    table, test = prediction_table(assessment, classes), assessment.parts.test
+    table, test = prediction_table(assessment), assessment.parts.test
     table["piece"] = [piece for example in test.examples for piece in example.pieces] if test.per_token else ""
     wrong = table[table.flagged != table.positive].assign(distance=lambda t: (t.score - assessment.threshold).abs())
     worst = wrong.sort_values("distance", ascending=False, kind="stable").drop_duplicates(["row", "positive"])

@@ -1,71 +1,251 @@
-"""A fitted probe, and its folder: safetensors and JSON, never pickle."""
+"""A probe: where it reads, how it pools, and what it makes of the values there."""
 
+import copy
 import os
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
-import safetensors.numpy
-from safetensors import SafetensorError
+import torch
+from torch import Tensor, nn
 
 from probeworks.common.errors import StudyError
-from probeworks.common.storage import file_digest, read_json, write_atomic, write_json
-from probeworks.model.sites import Site
-from probeworks.probing.features import Linear
+from probeworks.model.core import Model
+from probeworks.model.example import Example
+from probeworks.model.forward import Start, forward, from_the_embeddings
+from probeworks.model.layout import Batch
+from probeworks.model.passes import gather
+from probeworks.model.pooling import pool, pooled_slots
+from probeworks.model.sites import Site, pools_scores, stored_pooling
+from probeworks.probing.features import Features
+from probeworks.probing.form import InputForm
+lazy from probeworks.probing.folder import save_probe
+lazy from probeworks.probing.learner import Learner
 
-if TYPE_CHECKING:
-    from probeworks.model.core import Model
+EMBEDDINGS = Site(0)
 
 
-@dataclass(frozen=True)
-class Probe(Linear):
-    """`weight` and `bias` apply to raw activations. A unit is flagged when its score exceeds `threshold`."""
+class Probe(nn.Module, ABC):
+    """Scores units, which are rows or tokens, from a model's activations. It flags those above `threshold`.
 
-    site: Site
-    pooling: str
+    A new kind defines `forward`, and takes the tensors of its state dict as keyword arguments.
+    """
+
+    site: Site = EMBEDDINGS
+    pooling: str = "last"
     threshold: float = 0.0
     spread: float = 1.0  # the standard deviation of the calibration scores, in which margins are measured
-    c: float = 1.0
-    flags: str = "positive"
-    model: dict[str, Any] = field(default_factory=dict)  # how to load it, and digests of its weights and tokenizer
-    data: dict[str, Any] = field(default_factory=dict)  # the settings that turned rows into tokens
     strict_threshold: float | None = None  # never below `threshold`
     strict_fpr: float | None = None  # the false-positive rate that it supports
-    turns: list[str] | None = None  # for a probe of chats: their roles in order, or [] if those vary
+    flags: str = "positive"
+    family: str = "logistic"
+    c: float | None = 1.0
+    form: InputForm = InputForm()
+    learner: Learner | None = None  # what fitted it. It is not saved.
 
-    def score(self, model: "Model", texts: Any, *, check_model: bool = True) -> Any:
-        """Scores for texts, chats or lists of token ids: an array, or for a token-level probe one per row.
+    @abstractmethod
+    def forward(self, vectors: Tensor) -> Tensor:
+        """float32 [..., width] to a score for each vector, differentiably."""
+
+    @property
+    def direction(self) -> np.ndarray | None:
+        """[width], if a vector's score is its product with this, plus a constant."""
+        return None
+
+    def weights(self) -> dict[str, np.ndarray]:
+        """All that `from_weights` needs."""
+        return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
+
+    @classmethod
+    def from_weights(cls, weights: Mapping[str, np.ndarray]) -> Self:
+        return cls(**{name: torch.tensor(array) for name, array in weights.items()})
+
+    def replace(self, **changes: Any) -> Self:
+        """The same weights with another `site`, `threshold` and so on."""
+        changed = copy.copy(self)
+        for name, value in changes.items():
+            getattr(self, name)  # a misspelt name is an error
+            setattr(changed, name, value)
+        return changed
+
+    def on(self, device: torch.device) -> Self:
+        """Itself, or a copy: other threads may be using it where it is."""
+        is_there = all(tensor.device == device for tensor in (*self.parameters(), *self.buffers()))
+        return self if is_there else copy.deepcopy(self).to(device)
+
+    def by_token(self) -> Self:
+        """The same probe, giving each token a score of its own."""
+        return self.replace(pooling="none")
+
+    @property
+    def per_token(self) -> bool:
+        """Are its units tokens?"""
+        return self.pooling == "none"
+
+    @property
+    def keeps_tokens(self) -> bool:
+        """Do its features hold a vector for each read token?"""
+        return stored_pooling(self.pooling) == "none"
+
+    # On stored features.
+
+    @torch.no_grad()
+    def decision_function(self, vectors: np.ndarray) -> np.ndarray:
+        """`forward` for an array [vector, width], in float64."""
+        return self.on(torch.device("cpu"))(torch.as_tensor(vectors, dtype=torch.float32)).numpy().astype(float)
+
+    def refit(self, features: Features, labels: np.ndarray) -> Probe:
+        """A probe fitted as this one was, to other features or labels."""
+        return self.own_learner().fit(features, labels, self.c)
+
+    def own_learner(self) -> Learner:
+        if self.learner is None:
+            raise StudyError(f"This probe's family, {self.family}, is not at hand to fit it again. Set its `learner`.")
+        return self.learner
+
+    # In a pass. `values` is the site's [slot, width], and the probe must be on its device.
+
+    def slots(self, batch: Batch) -> Tensor | None:
+        """The only slots that it looks at, or None if that is most of them."""
+        return pooled_slots(batch, [self.pooling])
+
+    def pool(self, values: Tensor, batch: Batch) -> Tensor:
+        """[vector, width]: the values of its `Features`."""
+        return pool(values, batch, stored_pooling(self.pooling))
+
+    def scores(self, values: Tensor, batch: Batch) -> Tensor:
+        """[unit]"""
+        return self._pooled_scores(values, batch, self.pooling, None)
+
+    def row_scores(self, values: Tensor, batch: Batch, read: Tensor | None = None) -> Tensor:
+        """[example]: where units are tokens, their mean. `read` is as for `pool`."""
+        return self._pooled_scores(values, batch, "score_mean" if self.per_token else self.pooling, read)
+
+    def _pooled_scores(self, values: Tensor, batch: Batch, pooling: str, read: Tensor | None) -> Tensor:
+        # Pooling one score for each slot is cheaper than pooling vectors, where it gives the same.
+        commutes = self.direction is not None and pooling != "max"
+        if commutes or pools_scores(pooling):
+            return pool(self(values)[:, None], batch, pooling.removeprefix("score_"), read)[:, 0]
+        return self(pool(values, batch, pooling, read))
+
+    def hinge(self, scores: Tensor, margin: float) -> Tensor:
+        """How far each score is from lying `margin` under the threshold, in standard deviations."""
+        return torch.relu((scores - self.threshold) / self.spread + margin)
+
+    def running(self) -> Callable[[Tensor, float], float]:
+        """A function that takes each next token's vector [width] and own score, and gives the score of all so far."""
+        pooled: Any = None
+        count = 0
+
+        @torch.no_grad()
+        def add(vector: Tensor, score: float) -> float:
+            nonlocal pooled, count
+            count += 1
+            if self.pooling in ("last", "none"):
+                return score
+            if self.pooling == "score_max":
+                pooled = score if pooled is None else max(pooled, score)
+                return pooled
+            if self.pooling == "score_mean" or (self.pooling == "mean" and self.direction is not None):
+                pooled = (pooled or 0.0) + score
+                return pooled / count
+            combine = torch.maximum if self.pooling == "max" else torch.add
+            pooled = vector.clone() if pooled is None else combine(pooled, vector)
+            return float(self(pooled if self.pooling == "max" else pooled / count))
+
+        return add
+
+    # On a model, as it is now: the cache knows nothing of an adapter that is attached.
+
+    def _read(
+        self, model: Model, examples: Sequence[Example], reduce: Callable[[Tensor, Batch], Tensor], start: Start
+    ) -> np.ndarray:
+        @torch.no_grad()
+        def work(batch: Batch) -> dict[str, Tensor]:
+            trace = forward(
+                model,
+                batch,
+                read=[self.site],
+                reduce=lambda values: reduce(values, batch),
+                only=self.slots(batch),
+                start=start(batch),
+            )
+            return {"at the probe": trace.values[self.site]}
+
+        trimmed = [example.up_to_last_read() for example in examples]
+        return gather(model, trimmed, work).get("at the probe", np.empty(0))
+
+    def features(self, model: Model, examples: Sequence[Example], start: Start = from_the_embeddings) -> Features:
+        """Its input for these examples."""
+        return Features.of(self._read(model, examples, self.pool, start), examples, self.pooling)
+
+    def score_examples(self, model: Model, examples: Sequence[Example]) -> np.ndarray:
+        """[unit]"""
+        return self._read(model, examples, self.on(model.device).scores, from_the_embeddings).astype(float)
+
+    def score(self, model: Model, texts: Any, *, check_model: bool = True) -> Any:
+        """Scores for texts, chats or lists of token ids: an array [row], or for a token-level probe a list of [token].
 
         A probe of chats takes a bare text only if its own were a single user's turn, and then makes it one.
-
         `check_model=False` allows other weights than the probe was trained on, such as an arm's.
         """
-        from probeworks.probing.apply import score_inputs
+        if check_model:
+            self.form.require_same(model)
+        examples = self.form.examples(model, self.form.rows(texts))
+        scores = self.score_examples(model, examples)
+        if not self.per_token:
+            return scores
+        return np.split(scores, np.cumsum([len(example.read) for example in examples]))[:-1]
 
-        return score_inputs(self, model, texts, check_model=check_model)
+    def flag(self, model: Model, texts: Any, *, check_model: bool = True) -> Any:
+        """Booleans in the shape of `score`'s: is each above the threshold?"""
+        scores = self.score(model, texts, check_model=check_model)
+        return [row > self.threshold for row in scores] if self.per_token else scores > self.threshold
 
-    def save(self, folder: Path) -> None:
-        write_atomic(folder / "probe.safetensors", safetensors.numpy.save({"weight": self.weight}))
-        settings = {
-            **vars(self),
-            "site": vars(self.site),
-            "weight": file_digest(folder / "probe.safetensors"),
-        }
-        write_json(folder / "probe.json", settings)
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a folder that `load_probe` reads."""
+        save_probe(self, folder)
 
 
-def load_probe(folder: str | os.PathLike[str]) -> Probe:
-    """Load `results/<name>/probes/<model>`."""
-    settings, path = read_json(Path(folder) / "probe.json"), Path(folder) / "probe.safetensors"
-    try:
-        weight: np.ndarray = safetensors.numpy.load_file(path)["weight"]
-    except (OSError, SafetensorError, KeyError) as error:
-        raise StudyError(f"Cannot read {path} ({error}). Restore it, or run the study again.") from error
-    if file_digest(path) != settings["weight"]:
-        raise StudyError(f"{path} is not the file that probe.json describes. Restore it, or run the study again.")
-    if "turns" not in settings:  # format 1 did not record whether the rows were chats
-        data = settings["data"]
-        signs = (data.get("read", {}).get("roles"), data.get("chat_arguments"), data.get("holds") == "messages")
-        settings["turns"] = [] if any(signs) or data.get("text") == "messages" else None
-    return Probe(**{**settings, "weight": weight, "site": Site(**settings["site"])})
+class LinearProbe(Probe):
+    """`weight` [width] and `bias` apply to raw activations."""
+
+    coefficients: Tensor
+
+    def __init__(
+        self,
+        weight: np.ndarray,
+        bias: float,
+        site: Site = EMBEDDINGS,
+        pooling: str = "last",
+        threshold: float = 0.0,
+        spread: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.weight, self.bias = np.asarray(weight, float), float(bias)
+        self.site, self.pooling, self.threshold, self.spread = site, pooling, threshold, spread
+        self.register_buffer("coefficients", torch.from_numpy(self.weight.astype(np.float32)))
+
+    @classmethod
+    def from_standardised(cls, weight: np.ndarray, bias: float, mean: Any, scale: Any) -> Self:
+        """From the weights of a classifier of (x − mean) / scale."""
+        raw = weight.astype(float) / scale
+        return cls(raw, bias - np.sum(raw * mean))
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        return vectors @ self.coefficients + self.bias
+
+    @property
+    def direction(self) -> np.ndarray:
+        return self.weight
+
+    def decision_function(self, vectors: Any) -> np.ndarray:
+        return (vectors @ self.weight.astype(vectors.dtype)).astype(float) + self.bias
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {"weight": self.weight, "bias": np.array([self.bias])}
+
+    @classmethod
+    def from_weights(cls, weights: Mapping[str, np.ndarray]) -> Self:
+        return cls(weights["weight"], weights["bias"].item())

@@ -1,22 +1,21 @@
 """Scoring other datasets with the frozen probe, and probes fitted on them with one another."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from probeworks.config.schema import MAIN
+from probeworks.data.corpus import Corpus
 from probeworks.data.split import CALIBRATION, TEST, TRAIN
-from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import readable_verdict, threshold_works
-from probeworks.probing.features import Features, Linear
-from probeworks.probing.fit import fit
+from probeworks.probing.learner import Featuriser
 from probeworks.probing.probe import Probe
 from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
 from probeworks.stats.margins import CLEAR_SHIFT, TOLERATED_SHIFT
-from probeworks.stats.metrics import auroc, balanced_threshold
-from probeworks.stats.verdict import Verdict
+from probeworks.stats.metrics import auroc
+from probeworks.stats.verdict import Judgement, Verdict
 
 
 def _has_both(corpus: Corpus) -> bool:
@@ -41,28 +40,28 @@ def _held_out(corpus: Corpus, trained_on: str, tested_on: str, threshold_set: st
 
 
 def transfer_rows(
-    corpus: Corpus, probe: Probe, load: Callable[[Corpus], Features], threshold_set: str | None
+    corpus: Corpus, probe: Probe, load: Featuriser, threshold_set: str | None
 ) -> Iterator[dict[str, Any]]:
     """A train-by-test matrix at the probe's site and C. `threshold_set` fixed the strict threshold."""
     sources = list(dict.fromkeys(row.source for row in corpus.rows))
-    probes: dict[str, tuple[Linear, float]] = {MAIN: (probe, probe.threshold)}
+    probes: dict[str, Probe] = {MAIN: probe}
     for source in sources[1:]:
         train, calibration = corpus.part(TRAIN, source=source), corpus.part(CALIBRATION, source=source)
         if _has_both(train) and _has_both(calibration):
-            linear = fit(load(train), train.labels, probe.c)
-            probes[source] = linear, balanced_threshold(calibration.labels, load(calibration).score(linear))
-    for trained_on, (linear, threshold) in probes.items():
+            fitted = probe.refit(load(train), train.labels)
+            threshold = corpus.target.threshold(calibration.labels, load(calibration).score(fitted))
+            probes[source] = fitted.replace(threshold=threshold)
+    for trained_on, fitted in probes.items():
         for tested_on in sources:
             if len(rows := _held_out(corpus, trained_on, tested_on, threshold_set)):
-                scores = load(rows).score(linear)
-                readings = _readings(rows, scores, threshold)
+                scores = load(rows).score(fitted)
+                readings = _readings(rows, scores, fitted.threshold)
                 if trained_on == MAIN and probe.strict_threshold is not None:
                     strictly = _readings(rows, scores, probe.strict_threshold)
                     readings |= {f"strict_{name}": value for name, value in strictly.items() if name != "auroc"}
                 yield from estimate_rows(readings, train=trained_on, test=tested_on, rows=len(rows))
 
 
-Judgement = Literal["fail", "inconclusive", "pass"]
 SAID = {"auroc": "AUROC", "recall": "recall", "fpr": "false alarms"}
 
 

@@ -14,13 +14,14 @@ from scipy.sparse import csr_array, hstack, vstack
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.preprocessing import normalize
 
+from probeworks.data.corpus import Corpus
+from probeworks.data.parts import Parts
 from probeworks.data.rows import Row
 from probeworks.model.example import Example
-from probeworks.probing.corpus import Corpus
-from probeworks.probing.features import Features, Linear
-from probeworks.probing.fit import cross_validate, fit, unconverged
-from probeworks.probing.parts import Featuriser, Parts
-from probeworks.stats.metrics import plain_auroc
+from probeworks.probing.families.logistic import Logistic
+from probeworks.probing.features import Features
+from probeworks.probing.learner import Featuriser, unconverged
+from probeworks.probing.probe import Probe
 
 GRID = (0.1, 1.0, 10.0, 100.0)
 END_TOKENS, END_CHARACTERS = 6, 3
@@ -90,7 +91,7 @@ def _token_and_neighbours(row: Row, example: Example) -> Iterator[list[str]]:
 
 def _tfidf(train: Corpus, terms: Terms) -> View:
     def documents(corpus: Corpus) -> Iterator[list[str]]:
-        return itertools.chain.from_iterable(map(terms, corpus.rows, corpus.examples))
+        return itertools.chain.from_iterable(map(terms, corpus.rows, corpus.examples, strict=True))
 
     vectoriser = TfidfVectorizer(analyzer=list, sublinear_tf=True, dtype=np.float32).fit(documents(train))
     return lambda corpus: csr_array(vectoriser.transform(documents(corpus)))
@@ -148,15 +149,15 @@ def _joined(blocks: Sequence[csr_array]) -> Features:
     return Features(hstack(blocks, format="csr"))
 
 
-def fit_text_baseline(parts: Parts) -> tuple[Featuriser, Linear]:
+def fit_text_baseline(parts: Parts) -> tuple[Featuriser, Probe]:
     """The chosen view of a text, and the classifier fitted to it on `train`."""
     views, sample = _views(parts.train), parts.sample()
     blocks, folds = [view(sample) for view in views], parts.folds_of(sample)
-    every = tuple(range(len(views)))
-    aurocs: dict[tuple[tuple[int, ...], float], float] = {}
+    learner, every = Logistic(), tuple(range(len(views)))
+    aurocs: dict[tuple[tuple[int, ...], float | None], float] = {}
     for chosen in [*((index,) for index in every), every]:
-        scores = cross_validate(_joined([blocks[index] for index in chosen]), sample.labels, folds, GRID)
-        aurocs |= {(chosen, C): plain_auroc(sample.labels, own, folds) for C, own in scores.items()}
+        scores = learner.cross_validate(_joined([blocks[index] for index in chosen]), sample.labels, folds, GRID)
+        aurocs |= {(chosen, C): learner.target.score(sample.labels, own, folds) for C, own in scores.items()}
     if not aurocs:
         raise unconverged()
     chosen, C = max(aurocs, key=aurocs.__getitem__)
@@ -164,4 +165,4 @@ def fit_text_baseline(parts: Parts) -> tuple[Featuriser, Linear]:
     def load(corpus: Corpus) -> Features:
         return _joined([blocks[index] if corpus is sample else views[index](corpus) for index in chosen])
 
-    return load, fit(load(parts.train), parts.train.labels, C)
+    return load, learner.fit(load(parts.train), parts.train.labels, C)

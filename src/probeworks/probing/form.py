@@ -1,0 +1,88 @@
+"""The model and the form of input that a probe was trained on. With any other, its scores would mean nothing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from probeworks.common.errors import StudyError, listing
+from probeworks.config.schema import Data
+from probeworks.data.content import fits_template, read_by_rule
+from probeworks.data.rows import Row
+from probeworks.model.core import Model
+from probeworks.model.example import Example
+from probeworks.model.tokenise import rows_from
+
+
+@dataclass(frozen=True)
+class InputForm:
+    """Empty for a probe that was made by hand, which takes any model and plain text."""
+
+    model: dict[str, Any] = field(default_factory=dict)  # how to load it, and digests of its weights and tokenizer
+    data: dict[str, Any] = field(default_factory=dict)  # the settings that turned rows into tokens
+    turns: list[str] | None = None  # for a probe of chats: their roles in order, or [] if those vary
+
+    @property
+    def settings(self) -> Data:
+        return Data.model_validate(self.data)
+
+    def require_same(self, model: Model) -> None:
+        """Refuse other weights, or another tokenizer."""
+        if self.model and self.model["identity"] != model.identity:
+            raise StudyError(
+                f"This probe was trained on {self.model['name']}, and this model's weights are different, "
+                "so its scores would mean nothing. Load that model, with the adapter that it had and no other."
+            )
+        trained, given = dict(self.model.get("tokenizer") or {}), model.tokenizer_identity
+        if self.turns is None:
+            trained.pop("chat template", None)
+        if different := [what for what in given if what in trained and trained[what] != given[what]]:
+            raise StudyError(
+                f"This tokenizer differs in its {different[0]} from the one that the probe was trained with, so the "
+                "model would see other tokens. Use that tokenizer."
+            )
+
+    def as_trained(self, row: Row, *, is_prompt: bool = False) -> Row:
+        """A bare text in the form of the training rows, or an error."""
+        if row.messages is not None or row.ids is not None:
+            return row
+        if self.turns is not None:
+            if not is_prompt and self.turns != ["user"]:
+                turns = f" with the turns {listing(self.turns)}" if self.turns else ""
+                raise StudyError(
+                    f"{row.place} is a bare text, and this probe was trained on chats{turns}. "
+                    "Give a list of messages, each with a role and its content."
+                )
+            return replace(row, messages=[{"role": "user", "content": row.text}])
+        template = self.data.get("template")
+        if template and not is_prompt and not fits_template(template, row.text):
+            raise StudyError(f"{row.place} is not in the form that this probe was trained on. Fill in {template!r}.")
+        return row
+
+    def rows(self, texts: Any, *, are_prompts: bool = False) -> list[Row]:
+        """From texts, chats or lists of token ids. A prompt need not yet hold what the probe reads."""
+        read = self.settings.read
+        if read.field is not None or read.spans is not None:
+            raise StudyError("This probe reads a template field or marked spans. Give it a file: probeworks.score.")
+        rows = []
+        for row in rows_from(texts):
+            if not row.messages:
+                row = self.as_trained(replace(row, text=row.text.strip()), is_prompt=are_prompts)
+            try:
+                rows.append(replace(row, read=read_by_rule(row, read)))
+            except ValueError as error:
+                if not are_prompts:
+                    raise StudyError(f"{row.place}: {error}") from error
+                rows.append(replace(row, read=[]))
+        return rows
+
+    def examples(self, model: Model, rows: Sequence[Row]) -> list[Example]:
+        """One for each row, tokenised as the training rows were."""
+        data = self.settings
+        too_long = data.too_long.replace("drop", "error")  # a row that was asked about cannot be dropped
+        tokenise = model.tokeniser(
+            data.max_tokens, too_long=too_long, chat_arguments=data.chat_arguments, keep_pieces=True
+        )
+        examples = tokenise([replace(row, label=None, tags=None, answers={}) for row in rows])
+        if None in examples:
+            raise StudyError(f"{rows[examples.index(None)].place}: the length limit cuts off all that the probe reads.")
+        return [example for example in examples if example]
