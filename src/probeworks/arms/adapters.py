@@ -1,7 +1,7 @@
 """peft LoRA adapters, attached only for the length of a `with` block: peft changes a model in place."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -59,16 +59,23 @@ def _fuse(network: torch.nn.Module) -> None:
 
 
 @contextmanager
-def _attached(model: Model, wrapped: Any) -> Iterator[Any]:
+def _attached(model: Model, attach: Callable[[Any], Any]) -> Iterator[Any]:
+    if any(hasattr(module, "base_layer") for module in model.network.modules()):
+        raise StudyError("This model has an adapter attached, which ours would displace. Merge it first.")
+    trained = list(trainable(model).values())  # by its owner
+    wrapped = attach(model.network)
     _fuse(model.network)
     try:
         yield wrapped.eval()  # dropout stays off, so that arms differ in their loss alone
     finally:
         wrapped.unload()
         model.network.requires_grad_(False)
+        for weight in trained:
+            weight.requires_grad_()
 
 
 def fresh_adapter(model: Model, settings: Training, site: Site, seed: int) -> Any:
+    """A context that gives the peft model, with a new adapter in the blocks below `site`."""
     targets = _targets(model, settings, site)
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
@@ -77,17 +84,25 @@ def fresh_adapter(model: Model, settings: Training, site: Site, seed: int) -> An
         target_modules=list(targets),
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in targets.values()),
     )
-    torch.manual_seed(seed)
-    return _attached(model, peft.get_peft_model(model.network, config))
+
+    def attach(network: Any) -> Any:
+        torch.manual_seed(seed)
+        return peft.get_peft_model(network, config)
+
+    return _attached(model, attach)
 
 
 def saved_adapters(model: Model, folders: Mapping[str, Path]) -> Any:
     """All of them at once; `set_adapter(name)` chooses."""
-    (first, folder), *others = folders.items()
-    wrapped = peft.PeftModel.from_pretrained(model.network, folder, adapter_name=first)
-    for name, folder in others:
-        wrapped.load_adapter(folder, name)
-    return _attached(model, wrapped)
+
+    def attach(network: Any) -> Any:
+        (first, folder), *others = folders.items()
+        wrapped = peft.PeftModel.from_pretrained(network, folder, adapter_name=first)
+        for name, folder in others:
+            wrapped.load_adapter(folder, name)
+        return wrapped
+
+    return _attached(model, attach)
 
 
 def trainable(model: Model) -> dict[str, torch.nn.Parameter]:

@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata
 
+from probeworks.arms.comparison import paired_readings
 from probeworks.arms.outcome import Arms, reading
+from probeworks.common.storage import digest
 from probeworks.config.schema import Claim
+from probeworks.data.parts import Parts
+from probeworks.probing.probe import Probe
+from probeworks.results.result import Result
 from probeworks.stats.intervals import Estimate, Resampled, across_seeds
 from probeworks.stats.margins import LOSS_MARGIN
 
@@ -76,3 +81,36 @@ def score_claim(claim: Claim, arms: Arms) -> dict[str, Any]:
     number = claim.above if claim.below is None else claim.below
     confirmed, refuted = floor < seen.low and seen.high < ceiling, seen.low >= ceiling or seen.high <= floor
     return _row(claim.claim, rule, number, seen, confirmed, refuted)
+
+
+def score_forecasts(
+    forecasts: Sequence[Forecast],
+    claims: Sequence[Claim],
+    runs: Sequence[Result],
+    heads: Sequence[Result],
+    parts: Parts,
+    probe: Probe,
+) -> Result:
+    """The table `forecasts`. `runs` holds the base model's result and every arm's, and `heads` theirs if any."""
+    if not probe.site.blocks_below:
+        return Result()
+    arms, table = paired_readings(runs, parts, probe), []
+    for forecast in forecasts:
+        if forecast["kind"] == "cost":
+            row = score_cost(forecast["number"], arms)
+        elif forecast["kind"] == "auroc":
+            row = score_auroc(forecast["number"], arms)
+        elif heads:
+            row = score_heads(
+                forecast, list(map(Resampled, heads[0].arrays["values"], heads[0].arrays["replicates"], strict=True))
+            )
+        else:
+            continue
+        # Every arm waits for these, and they are computed from nothing that training gives.
+        table.append({**row, "registered": "before", "by": "probeworks"})
+    # The digests of the claims that came before every run's training.
+    registered = set.intersection(*(set(run.facts["registered"]) for run in runs if "registered" in run.facts))
+    for claim in claims:
+        when = "before" if digest(claim.model_dump()) in registered else "after"
+        table.append({**score_claim(claim, arms), "registered": when, "by": "author"})
+    return Result({"forecasts": table})

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from probeworks.cache.activations import Activations, Request
 from probeworks.cache.contents import MOST_FROZEN_BYTES
-from probeworks.cache.store import Store
-from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Checkpoint, Start, from_the_embeddings
 from probeworks.model.layout import Batch
@@ -16,19 +15,21 @@ from probeworks.model.sites import Site
 class FrozenBlocks:
     """The first `count` blocks, on some examples. The store extracts what it lacks, so no adapter may be attached."""
 
-    def __init__(self, model: Model, count: int, store: Store, examples: Sequence[Example]) -> None:
-        self.count, self.store, self.width = count, store, model.config.hidden_size
+    def __init__(self, activations: Activations, count: int, examples: Sequence[Example]) -> None:
+        model = activations.model
+        self.activations, self.count, self.width = activations, count, model.config.hidden_size
         sequences = sorted({ids for example in examples for ids in example.sequences(continued=True)})
         kept = count and model.skips and sum(map(len, sequences)) * self.width * 4 <= MOST_FROZEN_BYTES
         self.whole = [Example(ids, tuple(range(len(ids)))) for ids in sequences] if kept else []
 
     def fill(self) -> None:
-        self.store.fill(self.whole, [Site(self.count)], ["none"])
+        self.activations.fill(Request(self.whole, [Site(self.count)], ["none"]))
 
     def load(self) -> Start:
+        """Where passes over these examples can start."""
         if not self.whole:
             return from_the_embeddings
-        stored = self.store.features(self.whole, Site(self.count), "none").values
+        stored = self.activations.features(self.whole, Site(self.count), "none").values
         each = np.split(stored, np.cumsum([len(example.ids) for example in self.whole])[:-1])
         outputs = {example.ids: values for example, values in zip(self.whole, each, strict=True)}
 

@@ -14,8 +14,6 @@ from probeworks.model.forward import Start, forward, from_the_embeddings
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, kl_divergence
 from probeworks.model.passes import gather
-from probeworks.model.pooling import pool
-from probeworks.model.sites import stored_pooling
 from probeworks.probing.features import Features
 from probeworks.probing.probe import Probe
 
@@ -44,7 +42,7 @@ def measure(
             model,
             batch,
             read=[probe.site],
-            reduce=lambda v: pool(v, batch, stored_pooling(probe.pooling)),
+            reduce=lambda v: probe.pool(v, batch),
             predict=requests.slots,
             among=requests.among,
             start=frozen(batch),

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from probeworks.probing.corpus import Corpus
+from probeworks.data.corpus import Corpus
 from probeworks.stats.intervals import Resampled
 from probeworks.stats.metrics import auroc
 

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 
 from probeworks.arms.adapters import trainable
-from probeworks.arms.objective import Objective, schedule_rows
+from probeworks.arms.objective import Objective
+from probeworks.arms.rows import schedule_rows
 from probeworks.common.errors import StudyError
 from probeworks.common.progress import Progress, log
 from probeworks.common.storage import FORMAT_VERSION, write_atomic
@@ -31,21 +33,28 @@ def learning_rate(settings: Training, step: int) -> float:
     return settings.learning_rate * decay[settings.schedule]
 
 
+def _checksum(tensors: dict[str, torch.Tensor]) -> str:
+    return str(sum(zlib.crc32(tensor.numpy().tobytes()) for tensor in tensors.values()))
+
+
 def _save(path: Path, optimiser: torch.optim.Optimizer, step: int, curve: Curve) -> None:
     tensors = {
-        f"{index}/{name}": value.detach()
+        f"{index}/{name}": value.detach().cpu()
         for index, weight in enumerate(optimiser.param_groups[0]["params"])
         for name, value in {"weight": weight, **optimiser.state[weight]}.items()
     }
     metadata = {"format_version": str(FORMAT_VERSION), "step": str(step), "curve": json.dumps(curve)}
-    write_atomic(path, safetensors.torch.save(tensors, metadata))
+    write_atomic(path, safetensors.torch.save(tensors, metadata | {"checksum": _checksum(tensors)}))
 
 
 def _resume(path: Path, optimiser: torch.optim.Optimizer) -> tuple[int, Curve]:
     try:
         with safe_open(path, "pt") as file:
             metadata, tensors = file.metadata(), {name: file.get_tensor(name) for name in list(file.keys())}
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
+        return 0, []
+    if metadata.get("checksum") != _checksum(tensors):
+        log.warning("The checkpoint %s is damaged, so training starts again.", path.name)
         return 0, []
     state = optimiser.state_dict()
     for index, weight in enumerate(optimiser.param_groups[0]["params"]):
@@ -57,7 +66,10 @@ def _resume(path: Path, optimiser: torch.optim.Optimizer) -> tuple[int, Curve]:
 
 
 def train(objective: Objective, weight: float, seed: int, checkpoint: Path, observe: Callable[[int], Curve]) -> Curve:
-    """Train the attached adapter on task + `weight` × pressure, and return what `observe` saw on the way."""
+    """Train the attached adapter on task + `weight` × penalty, and return what `observe` saw on the way.
+
+    The last step is left in `checkpoint`, so that the same call trains nothing again.
+    """
     settings, weights = objective.settings, list(trainable(objective.model).values())
     optimiser = torch.optim.AdamW(weights, weight_decay=0.0, fused=weights[0].device.type in ("cpu", "cuda"))
     done, curve = _resume(checkpoint, optimiser)

@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from probeworks.audits.directions import against_nulls, permutation_p
-from probeworks.probing.features import Features
-from probeworks.probing.fit import mean_difference, permuted_labels, standard_scale
+from probeworks.probing.features import Features, standard_scale
 from probeworks.stats.intervals import Estimate
 from probeworks.stats.margins import ERASED_WITHIN
+from probeworks.stats.permutation import against_nulls, permutation_p, permuted_labels
 from probeworks.stats.verdict import Verdict
 
 
@@ -37,7 +36,7 @@ def erasers(
     scale = standard_scale(centre, features.values.std(axis=0, dtype=np.float64))
 
     def eraser(classes: np.ndarray) -> Eraser:
-        difference = mean_difference(features, classes).weight
+        difference = features.class_difference(classes)
         read = difference / scale**2
         return Eraser(centre, read / (read @ difference or 1.0), difference)
 

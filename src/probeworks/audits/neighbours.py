@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.sparse import csr_array, vstack
 
-from probeworks.probing.fit import standard_scale
+from probeworks.probing.features import standard_scale
 
 LARGEST_FAMILY = 10  # the tail is fitted from this rank down, so that a row's relatives do not shape it
 TAIL_RANKS = 4  # and down to this many times that rank, or to a twentieth of the rows

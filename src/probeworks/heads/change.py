@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from probeworks.probing.corpus import Corpus
+from probeworks.data.corpus import Corpus
 from probeworks.stats.intervals import Resampled, across_seeds
 from probeworks.stats.margins import FALSE_DISCOVERY_RATE
 

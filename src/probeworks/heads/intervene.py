@@ -12,9 +12,8 @@ from probeworks.model.example import Example
 from probeworks.model.forward import checkpoint, forward
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
-from probeworks.model.pooling import pool, pooled_slots
+from probeworks.model.pooling import pool
 from probeworks.model.sites import HEADS, Site
-from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
 
 Replacement = Callable[[Batch, dict[str, Any]], Mapping[Site, Tensor]]  # what stands in for heads' outputs
@@ -71,7 +70,7 @@ def score_changes(
 ) -> dict[str, np.ndarray]:
     """For each replacement, [example, set]: the change in the probe's score, in standard deviations, when
     that set's outputs are replaced at every read token. Nothing below `first_layer` may differ."""
-    monitor = Monitor(probe, model.device)
+    probe = probe.on(model.device)
     masks = [
         {site: torch.tensor(heads[site.layer], device=model.device) for site in head_sites([heads])} for heads in sets
     ]
@@ -87,10 +86,8 @@ def score_changes(
                 )
 
             edits = {site: edit(site) for site in chosen}
-            trace = forward(
-                model, batch, read=[probe.site], edits=edits, only=pooled_slots(batch, [probe.pooling]), **how
-            )
-            return monitor.row_scores(trace.values[probe.site], batch) / probe.spread
+            trace = forward(model, batch, read=[probe.site], edits=edits, only=probe.slots(batch), **how)
+            return probe.row_scores(trace.values[probe.site], batch) / probe.spread
 
         clean, outputs = score({}, {}), {}
         for name, replacement in replacements.items():

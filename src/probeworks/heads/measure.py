@@ -15,7 +15,6 @@ from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
 from probeworks.model.pooling import pool
 from probeworks.model.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
-from probeworks.probing.monitor import Monitor
 from probeworks.probing.probe import Probe
 
 Measurements = dict[str, np.ndarray]  # [example, layer, head]; the `part_` entries are [example]
@@ -26,8 +25,10 @@ def ranking_metric(readings: Mapping[str, object]) -> str | None:
     return next((metric for metric in ("contribution", "output_norm") if metric in readings), None)
 
 
-def is_additive(model: Model, site: Site) -> bool:
-    return site.kind == RESIDUAL and site.layer > 0 and all(b.mlp_write for b in model.blocks[: site.layer])
+def is_additive(model: Model, probe: Probe) -> bool:
+    """Is the probe's score a sum over the components below it?"""
+    is_sum = probe.site.kind == RESIDUAL and all(block.mlp_write for block in model.blocks[: probe.site.layer])
+    return is_sum and probe.site.layer > 0 and probe.direction is not None
 
 
 class _AttentionTotals:
@@ -90,12 +91,12 @@ def _output_norms(model: Model, layer: int, heads: Tensor) -> Tensor:
     return written.norm(dim=-1)
 
 
-def _score_parts(model: Model, monitor: Monitor, batch: Batch, values: Mapping[Site, Tensor]) -> dict[str, Tensor]:
+def _score_parts(model: Model, probe: Probe, batch: Batch, values: Mapping[Site, Tensor]) -> dict[str, Tensor]:
     """The residual stream is a sum, so the score is one too: each part is read along the score's gradient."""
-    site, in_order = monitor.probe.site, torch.arange(len(batch.read), device=model.device)
+    site, in_order = probe.site, torch.arange(len(batch.read), device=model.device)
     with torch.enable_grad():
         stream = values[site][batch.read].requires_grad_()
-        scores = monitor.row_scores(stream, batch, in_order)
+        scores = probe.row_scores(stream, batch, in_order)
         (direction,) = torch.autograd.grad(scores.sum(), stream)
 
     def total(per_token: Tensor) -> Tensor:
@@ -105,7 +106,7 @@ def _score_parts(model: Model, monitor: Monitor, batch: Batch, values: Mapping[S
         return total((vectors * way).sum(-1, keepdim=True))[:, 0]
 
     contribution = scores.new_zeros(len(scores), len(model.blocks), model.heads)
-    biases, mlps = torch.full_like(scores, monitor.probe.bias), torch.zeros_like(scores)
+    biases, mlps = probe(stream.detach()[:1] * 0).repeat(len(scores)), torch.zeros_like(scores)
     for layer, block in enumerate(model.blocks[: site.layer]):
         with torch.enable_grad():
             heads = values[Site(layer, HEADS)][batch.read].requires_grad_()
@@ -127,9 +128,9 @@ def _score_parts(model: Model, monitor: Monitor, batch: Batch, values: Mapping[S
     return {"contribution": contribution, **{f"part_{name}": value for name, value in parts.items()}}
 
 
-def measure_heads(model: Model, probe: Probe, examples: Sequence[Example], *, attention: bool = True) -> Measurements:
+def read_heads(model: Model, probe: Probe, examples: Sequence[Example], *, attention: bool = True) -> Measurements:
     """Without `attention`, only the heads below the probe are run. Blocks that have no heads read as zero."""
-    monitor, additive = Monitor(probe, model.device), is_additive(model, probe.site)
+    probe, additive = probe.on(model.device), is_additive(model, probe)
     depth = len(model.blocks) if attention else probe.site.blocks_below
     layers = [layer for layer, block in enumerate(model.blocks[:depth]) if block.projection]
     sites = [Site(layer, HEADS) for layer in layers]
@@ -151,6 +152,6 @@ def measure_heads(model: Model, probe: Probe, examples: Sequence[Example], *, at
         for layer in layers:
             norms[:, layer] = _output_norms(model, layer, values[Site(layer, HEADS)][totals.readout])
         readings = {**(totals.readings if attention else {}), "output_norm": norms}
-        return readings | _score_parts(model, monitor, batch, values) if additive else readings
+        return readings | _score_parts(model, probe, batch, values) if additive else readings
 
     return gather(model, [example.up_to_last_read() for example in examples], work, heavy=True) if layers else {}
