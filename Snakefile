@@ -1,46 +1,39 @@
-# A linear-probe study, from labelled text to a paper. Settings: docs/config.md.
-
-import sys
-
-from probeworks.workflow.places import WORKFLOW
-from probeworks.workflow.schedule import Schedule
-
-schedule = Schedule(workflow)
+# A probe study, from labelled text to a paper. Settings: docs/config.md.
 
 
-wildcard_constraints:
-    job=r"[\w./+-]+",
+include: "rules/common.smk"
 
 
 rule all:
     default_target: True
     input:
-        schedule.every_receipt(),
-        schedule.results.work / "gallery",
+        ROOT / "report/index.html",
+        WORK / "tables.json",
+        WORK / "documents.json",
+        WORK / "gallery",
+        expand(TABLE, table=table_names(study)),
+        expand(PROBE["probe"], model=MODELS),
+        expand(ADAPTER, model=MODELS, run=study.runs),
+        TRACKED,
 
 
+# The rules' priorities start the longest jobs first, so that no core waits long at the end.
+include: "rules/data.smk"
+include: "rules/cache.smk"
+include: "rules/probe.smk"
+include: "rules/audits.smk"
+include: "rules/arms.smk"
+include: "rules/heads.smk"
 include: "rules/report.smk"
 
 
-# `snakemake report` must work from the tables alone, so no rule that computes may be in its DAG.
-# Their priorities start the longest jobs first, so that no core waits long at the end.
-if not schedule.report_only:
-
-    include: "rules/data.smk"
-    include: "rules/cache.smk"
-    include: "rules/probe.smk"
-    include: "rules/audits.smk"
-    include: "rules/arms.smk"
-    include: "rules/heads.smk"
-
-
 onstart:
-    schedule.warm_up()
+    hooks.start()
 
 
 onsuccess:
-    schedule.announce()
+    hooks.succeed()
 
 
 onerror:
-    schedule.lament()
+    hooks.fail(RESULTS, ROOT / "manifest.json")

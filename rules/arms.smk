@@ -1,41 +1,113 @@
+TRAINING_SETTINGS = [*PROBE_SETTINGS, *(f"arms.{key}" for key in Training.model_fields)]
+BASE = MODEL / "arm/base.json"
+RUNS = expand(MODEL / "arm/{run}.json", run=study.runs, allow_missing=True)
+
+
 localrules:
     outcome,
+    score_forecasts,
 
 
-# Before any training.
-use rule figures as forecast with:
+rule forecast:
+    """Forecast what training will do, and note the author's claims, before any of it starts."""
     input:
-        schedule.inputs("forecast"),
+        **PROBE,
     output:
-        schedule.receipt("forecast"),
+        result=MODEL / "forecast.json",
     log:
-        schedule.log("forecast"),
+        MODEL_LOGS / "forecast.log",
     priority: 3
-    threads: schedule.threads()
+    conda:
+        "../environment.yml"
+    threads: HALF
     resources:
-        **schedule.resources("forecast"),
+        **requests_for("forecast"),
+    params:
+        job=slice_for("forecast", *TRAINING_SETTINGS, "arms.weight", "arms.seeds", "forecasts"),
+    script:
+        "../scripts/forecast.py"
 
 
-# One job per arm and seed.
-use rule figures as arm with:
+rule base:
+    """An arm's readings of the model as it came."""
     input:
-        schedule.inputs("arm"),
+        **PROBE,
+        forecast=MODEL / "forecast.json",  # whose job caches the blocks that every arm starts from
     output:
-        schedule.receipt("arm"),
+        result=BASE,
     log:
-        schedule.log("arm"),
+        MODEL_LOGS / "arm/base.log",
+    conda:
+        "../environment.yml"
+    threads: HALF
+    resources:
+        **requests_for("arm"),
+    params:
+        job=slice_for("base", *TRAINING_SETTINGS, "probe.c"),
+    script:
+        "../scripts/base.py"
+
+
+rule arm:
+    """Train one arm with one seed. The store keeps its checkpoint, so a rerun with the same settings only reads it."""
+    input:
+        **PROBE,
+        forecast=MODEL / "forecast.json",
+    output:
+        adapter=directory(ADAPTER),
+        result=MODEL / "arm/{run}.json",
+    log:
+        MODEL_LOGS / "arm/{run}.log",
+    wildcard_constraints:
+        run="|".join(map(re.escape, study.runs)) or "(?!)",
     priority: 1
-    threads: schedule.threads()
+    conda:
+        "../environment.yml"
+    threads: HALF
     resources:
-        **schedule.resources("arm"),
+        **requests_for("arm"),
+    params:
+        job=slice_for(
+            "arm",
+            *[*TRAINING_SETTINGS, "probe.c", "arms.extra"],
+            modules=[plugin.module for plugin in study.arms.extra],
+            run=lambda wildcards: vars(study.runs[wildcards.run]),
+        ),
+    script:
+        "../scripts/arm.py"
 
 
-# Compare the arms, and score the forecasts.
-use rule figures as outcome with:
+rule outcome:
+    """Compare the arms, and name what training did."""
     input:
-        schedule.inputs("outcome"),
+        **PROBE,
+        runs=[BASE, *RUNS],
     output:
-        schedule.receipt("outcome"),
+        result=MODEL / "outcome.json",
     log:
-        schedule.log("outcome"),
-    threads: 1
+        MODEL_LOGS / "outcome.log",
+    conda:
+        "../environment.yml"
+    params:
+        job=slice_for("outcome", *PROBE_SETTINGS),
+    script:
+        "../scripts/outcome.py"
+
+
+rule score_forecasts:
+    """Set the forecasts and the author's claims against what happened."""
+    input:
+        **PROBE,
+        forecast=MODEL / "forecast.json",
+        runs=[BASE, *RUNS],
+        heads=[MODEL / "heads.json"] if "heads" in study.stages else [],
+    output:
+        result=MODEL / "score_forecasts.json",
+    log:
+        MODEL_LOGS / "score_forecasts.log",
+    conda:
+        "../environment.yml"
+    params:
+        job=slice_for("score_forecasts", *PROBE_SETTINGS, "forecasts"),
+    script:
+        "../scripts/score_forecasts.py"

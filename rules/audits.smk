@@ -1,52 +1,48 @@
-# Is the split sound?
-use rule figures as leakage with:
+AUDIT_RULES = {name: name if name in AUDITS else f"audit_{name}" for name in study.audit_names}
+
+
+rule leakage:
+    """Is the split sound? Every study asks."""
     input:
-        schedule.inputs("leakage"),
+        **PROBE,
     output:
-        schedule.receipt("leakage"),
+        result=MODEL / "leakage.json",
     log:
-        schedule.log("leakage"),
-    threads: 1
+        MODEL_LOGS / "leakage.log",
+    conda:
+        "../environment.yml"
     resources:
-        **schedule.resources("leakage"),
+        **requests_for("leakage", runs_model=False),
+    params:
+        job=slice_for("leakage", *PROBE_SETTINGS, "audits.coin_flips"),
+    script:
+        "../scripts/leakage.py"
 
 
-# Can the input be changed to evade the probe?
-use rule figures as obfuscation with:
-    input:
-        schedule.inputs("obfuscation"),
-    output:
-        schedule.receipt("obfuscation"),
-    log:
-        schedule.log("obfuscation"),
-    priority: 3
-    threads: schedule.threads(alone=schedule.few_jobs)
-    resources:
-        **schedule.resources("obfuscation"),
+# A rule for each of obfuscation, causal, stream and the study's own audits.
+for audit, rule_name in AUDIT_RULES.items():
 
-
-# Does the model use what the probe reads?
-use rule figures as causal with:
-    input:
-        schedule.inputs("causal"),
-    output:
-        schedule.receipt("causal"),
-    log:
-        schedule.log("causal"),
-    priority: 2
-    threads: schedule.threads(alone=schedule.few_jobs)
-    resources:
-        **schedule.resources("causal"),
-
-
-# Does the probe work during generation?
-use rule figures as stream with:
-    input:
-        schedule.inputs("stream"),
-    output:
-        schedule.receipt("stream"),
-    log:
-        schedule.log("stream"),
-    threads: schedule.threads()
-    resources:
-        **schedule.resources("stream"),
+    rule:
+        name:
+            rule_name
+        input:
+            **PROBE,
+        output:
+            result=MODEL / f"{rule_name}.json",
+        log:
+            MODEL_LOGS / f"{rule_name}.log",
+        priority: 3 if study.audits.audit(audit).rows_passed() > 1000 else 0
+        conda:
+            "../environment.yml"
+        threads: LONG
+        resources:
+            **requests_for(audit),
+        params:
+            job=slice_for(
+                "audit",
+                *[*PROBE_SETTINGS, f"audits.{audit if audit in AUDITS else 'extra'}"],
+                modules=[type(study.audits.audit(audit)).__module__],
+                audit=audit,
+            ),
+        script:
+            "../scripts/audit.py"

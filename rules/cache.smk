@@ -1,24 +1,48 @@
-# Rows become one model's examples.
-use rule figures as tokenise with:
-    input:
-        schedule.inputs("tokenise"),
-    output:
-        schedule.receipt("tokenise"),
-    log:
-        schedule.log("tokenise"),
-    threads: 1
-    resources:
-        **schedule.resources("tokenise"),
+SHARDS = expand(MODEL / "cache/{shard}.json", shard=range(study.cache.shards), allow_missing=True)
 
 
-# One job per shard.
-use rule figures as cache with:
+rule tokenise:
+    """Turn the rows into one model's examples, and record what later jobs must know of that model."""
     input:
-        schedule.inputs("cache"),
+        dataset=WORK / "dataset.json",
+        fetched=MODEL / "fetch.json",
     output:
-        schedule.receipt("cache"),
+        corpus=MODEL / "corpus.json",
+        result=MODEL / "tokenise.json",
     log:
-        schedule.log("cache"),
-    threads: schedule.threads()
+        MODEL_LOGS / "tokenise.log",
+    conda:
+        "../environment.yml"
     resources:
-        **schedule.resources("cache"),
+        **requests_for("tokenise"),
+    params:
+        job=slice_for(
+            "tokenise",
+            *["models", "data", "transfer", "probe.layers", "probe.sites", "probe.pooling"],
+            modules=["probeworks.model.extract"],
+        ),
+    script:
+        "../scripts/tokenise.py"
+
+
+rule cache:
+    """Extract one share of the activations into the store, which keeps them by content."""
+    input:
+        **EXPERIMENT,
+    output:
+        result=MODEL / "cache/{shard}.json",
+    log:
+        MODEL_LOGS / "cache/{shard}.log",
+    wildcard_constraints:
+        shard=r"\d+",
+    conda:
+        "../environment.yml"
+    threads: HALF
+    resources:
+        **requests_for("cache"),
+    params:
+        job=slice_for(
+            "cache", *EXPERIMENT_SETTINGS, "cache.shards", "probe.pooling", "probe.position_rows", "probe.baselines"
+        ),
+    script:
+        "../scripts/cache.py"

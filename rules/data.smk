@@ -1,37 +1,45 @@
+# These two may need the network, which a cluster's nodes may lack.
 localrules:
     data,
     fetch,
-    tables,
 
 
-# Local, like fetch, because it may need the network.
-use rule figures as data with:
+rule data:
+    """Read and check the data, group related rows, and split them."""
     input:
-        schedule.inputs("data"),
+        as_input(data_files(study)),
     output:
-        schedule.receipt("data"),
+        dataset=WORK / "dataset.json",
+        result=WORK / "data.json",
+        tracked=touch(TRACKED),
     log:
-        schedule.log("data"),
-    threads: 1
+        LOGS / "data.log",
+    conda:
+        "../environment.yml"
+    params:
+        job=slice_for(
+            "data",
+            *["data", "transfer", "behaviour", "seed", "probe.pooling"],
+            *["split.calibration", "split.test", "split.near_duplicates"],
+            *["models.name", "models.alias", "models.revision", "models.transcripts", "models.trust_remote_code"],
+            files=data_files(study),
+        ),
+    script:
+        "../scripts/data.py"
 
 
-# Download and pin each model.
-use rule figures as fetch with:
+rule fetch:
+    """Download a model and pin its commit, once the data have passed their checks."""
     input:
-        schedule.inputs("fetch"),
+        as_input(model_files(study)),
+        WORK / "data.json",
     output:
-        schedule.receipt("fetch"),
+        result=MODEL / "fetch.json",
     log:
-        schedule.log("fetch"),
-    threads: 1
-
-
-# Gather every job's rows.
-use rule figures as tables with:
-    input:
-        schedule.inputs("tables"),
-    output:
-        schedule.receipt("tables"),
-    log:
-        schedule.log("tables"),
-    threads: 1
+        MODEL_LOGS / "fetch.log",
+    conda:
+        "../environment.yml"
+    params:
+        job=slice_for("fetch", "models.name", "models.revision", "models.adapter", files=model_files(study)),
+    script:
+        "../scripts/fetch.py"

@@ -1,11 +1,22 @@
-# The base model and every arm, in one process.
-use rule figures as heads with:
+COMPARED = {name: vars(run) for name, run in study.runs.items() if not run.is_swept}
+
+
+rule heads:
+    """Measure every attention head, in the base model and in each arm."""
     input:
-        schedule.inputs("heads"),
+        **PROBE,
+        adapters=expand(ADAPTER, run=COMPARED, allow_missing=True),
+        base=[BASE] if COMPARED else [],
     output:
-        schedule.receipt("heads"),
+        result=MODEL / "heads.json",
     log:
-        schedule.log("heads"),
-    threads: schedule.threads(alone=True)
+        MODEL_LOGS / "heads.log",
+    conda:
+        "../environment.yml"
+    threads: ALL
     resources:
-        **schedule.resources("heads"),
+        **requests_for("heads"),
+    params:
+        job=slice_for("heads", *PROBE_SETTINGS, "heads", runs=list(COMPARED.values())),
+    script:
+        "../scripts/heads.py"

@@ -1,51 +1,81 @@
-# The sweep, which nothing else can run beside.
-use rule figures as readability with:
+rule readability:
+    """Cross-validate each site, pooling and family inside `train`, and choose one."""
     input:
-        schedule.inputs("readability"),
+        SHARDS,
+        **EXPERIMENT,
     output:
-        schedule.receipt("readability"),
+        result=MODEL / "readability.json",
     log:
-        schedule.log("readability"),
-    threads: schedule.threads(alone=True)
+        MODEL_LOGS / "readability.log",
+    conda:
+        "../environment.yml"
+    threads: ALL
     resources:
-        **schedule.resources("readability"),
+        **requests_for("readability"),
+    params:
+        job=slice_for(
+            "readability",
+            *[*PROBE_SETTINGS, "probe.c", "probe.pooling", "probe.position_rows"],
+            modules=[family_module(family) for family in study.probe.families],
+        ),
+    script:
+        "../scripts/readability.py"
 
 
-# Fit the chosen probe.
-use rule figures as probe with:
+rule probe:
+    """Fit the chosen probe on `train`, and set its thresholds on `calibration`."""
     input:
-        schedule.inputs("probe"),
+        **EXPERIMENT,
+        choice=MODEL / "readability.json",
     output:
-        schedule.receipt("probe"),
+        probe=[update(path) for path in PROBE["probe"]],
+        result=MODEL / "probe.json",
     log:
-        schedule.log("probe"),
-    threads: 1
+        MODEL_LOGS / "probe.log",
+    conda:
+        "../environment.yml"
     resources:
-        **schedule.resources("probe"),
+        **requests_for("probe", runs_model=False),
+    params:
+        job=slice_for("probe", *PROBE_SETTINGS, "probe.strict_fpr"),
+    script:
+        "../scripts/probe.py"
 
 
-# Score the test part.
-use rule figures as predict with:
+rule predict:
+    """Score `test` and the transfer sets, beside the baselines that need no model."""
     input:
-        schedule.inputs("predict"),
+        **PROBE,
     output:
-        schedule.receipt("predict"),
+        result=MODEL / "predict.json",
     log:
-        schedule.log("predict"),
-    threads: 1
+        MODEL_LOGS / "predict.log",
+    priority: 4  # its result is the first that a user wants to see
+    conda:
+        "../environment.yml"
     resources:
-        **schedule.resources("predict"),
+        **requests_for("predict", runs_model=False),
+    params:
+        job=slice_for("predict", *PROBE_SETTINGS, "split", "probe.c", "probe.baselines", "probe.strict_fpr"),
+    script:
+        "../scripts/predict.py"
 
 
-# Baselines that need the model.
-use rule figures as controls with:
+rule controls:
+    """The baselines that need the model: log-probability, and random weights."""
     input:
-        schedule.inputs("controls"),
+        **PROBE,
     output:
-        schedule.receipt("controls"),
+        result=MODEL / "controls.json",
     log:
-        schedule.log("controls"),
+        MODEL_LOGS / "controls.log",
     priority: 2
-    threads: schedule.threads(alone=schedule.few_jobs)
+    conda:
+        "../environment.yml"
+    threads: LONG
     resources:
-        **schedule.resources("controls"),
+        **requests_for("controls"),
+    params:
+        job=slice_for("controls", *PROBE_SETTINGS, "probe.c", "probe.baselines", "probe.strict_fpr"),
+    script:
+        "../scripts/controls.py"

@@ -1,12 +1,13 @@
-"""An append-only record of which probe settings have been scored against which test rows."""
+"""An append-only record of which probes have been scored against which test rows, and of what was claimed when."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from probeworks.common.errors import StudyError
 from probeworks.common.storage import digest, read_json, write_json
+from probeworks.data.parts import Parts
 
 SKETCH = 64
 
@@ -48,3 +49,20 @@ def attempts(ledger: Path, test: list[str], texts: list[str]) -> dict[str, Any]:
         "splits_scored": len(set(map(digest, splits))),
         "seeds_scored": sorted({split["seed"] for split in splits}),
     }
+
+
+def record_probe(ledger: Path, parts: Parts, choices: Sequence[Any], split: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Note that a probe with these `choices` is about to be scored. Returns what `attempts` needs."""
+    test = sketch(row.text for row in parts.test.rows)
+    texts = sketch(row.text for part in (parts.train, parts.calibration, parts.test) for row in part.rows)
+    training = digest([(example.ids, example.read, example.labels) for example in parts.train.examples])
+    record(ledger, digest(*choices, training), test, texts, split)
+    return {"test": test, "texts": texts}
+
+
+def register_claims(ledger: Path, training: str, claims: Sequence[str]) -> list[str]:
+    """Digests of the claims that existed when this training first began. A later call cannot add to them."""
+    path = ledger / "forecasts" / f"{training}.json"
+    if not path.exists():
+        write_json(path, {"forecasts": list(claims)})
+    return read_json(path)["forecasts"]

@@ -1,9 +1,11 @@
 """What the manifest may say of a study, and reading those of earlier formats."""
 
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from probeworks.common.storage import read_json
+from probeworks.config.schema import Study, portable
+from probeworks.config.slices import take
 from probeworks.stats.margins import MARGINS
 
 WITHHELD = "(withheld)"
@@ -17,6 +19,19 @@ def without_data_values(settings: dict[str, Any]) -> dict[str, Any]:
 
     transfer = {name: withheld(data) for name, data in settings["transfer"].items()}
     return {**settings, "data": withheld(settings["data"]), "transfer": transfer}
+
+
+def shareable_settings(study: Study) -> dict[str, Any]:
+    """With no path that would say where things lie on this machine, and no cell of the data unless that is allowed."""
+    settings = take(study, [key for key in Study.model_fields if key != "cache"])
+    for data in (settings["data"], *settings["transfer"].values()):
+        data["path"] = list(map(portable, data["path"]))
+    for model in settings["models"]:
+        model["transcripts"] = list(map(portable, model["transcripts"]))
+        model |= {key: portable(model[key]) for key in ("name", "adapter") if model[key]}
+    if custom := settings["report"]["custom"]:
+        settings["report"]["custom"] = portable(custom) if PurePath(custom).is_absolute() else custom
+    return settings if study.report.quote_data else without_data_values(settings)
 
 
 def _from_format_1(manifest: dict[str, Any]) -> None:
@@ -37,4 +52,4 @@ def read_manifest(root: Path) -> dict[str, Any]:
     manifest = read_json(root / "manifest.json")
     if "links" not in manifest["data"]:
         _from_format_1(manifest)
-    return {"earlier_rules": False, **manifest}
+    return {"earlier_rules": False, "missing": [], "extra_audits": {}, **manifest}

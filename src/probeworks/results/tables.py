@@ -10,9 +10,8 @@ from probeworks.common.errors import StudyError
 from probeworks.common.storage import write_atomic
 
 TEXT_COLUMNS = frozenset(
-    "model group label text piece prompt claim reason outcome run source train test class predicted".split()  # noqa: SIM905
+    "model group label text piece prompt claim reason outcome run source train test class predicted family".split()  # noqa: SIM905
 )
-QUOTING_TABLES = ("errors", "tokens", "stream")  # the only ones that hold the data's own text
 _FORMULA = re.compile(r"'*(?![+-]?\d+\.?\d*\Z)[=+\-@\t\r]")
 
 

@@ -1,1 +1,1 @@
-"""Which jobs a study has, when each is out of date, and how one is run."""
+"""What the Snakefile, its rules and their scripts share."""

@@ -1,59 +1,36 @@
-"""Running one job: at once if its digests are unchanged, and atomically otherwise."""
+"""How every script runs: in the warm process if there is one, with a log, and with one message if it fails."""
 
-import errno
 import logging
+import signal
 import sys
 import time
-from contextlib import suppress
-from importlib import import_module
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock
+lazy from filelock import FileLock
 
-from probeworks.common.errors import StudyError
+from probeworks.common.errors import explain
 from probeworks.common.progress import log
-from probeworks.common.storage import files_under, replacing, write_atomic, write_json
-from probeworks.workflow.context import Context
-from probeworks.workflow.jobs import Job
-from probeworks.workflow.machine import hardware, own_gpu, prepare_process
-from probeworks.workflow.places import Results
-from probeworks.workflow.plan import Plan
-from probeworks.workflow.warm import serve
+from probeworks.workflow.warm import delegate, finish
+lazy from probeworks.workflow.job import Job
+lazy from probeworks.workflow.machine import own_gpu, prepare_process
 
-KILLED = "It was killed, perhaps for lack of memory or time. Run the same command again to go on from there."
+FAILED = "\nFAILED: "  # in a log, before the message
 
 
-def execute(plan: Plan, job: Job, threads: int = 1) -> bool:
-    """Returns whether there was anything to do."""
-    if plan.is_current(job):
-        return False
-    results, started, key = plan.results, time.monotonic(), plan.key(job)
-    results.record(job.id).unlink(missing_ok=True)
-    with own_gpu(job), replacing(results.folder(job.id)) as folder:
-        context = Context(plan, job, key, folder, threads)
-        import_module(f"probeworks.stages.{job.stage}").run(context)
-        write_json(folder / "facts.json", context.facts)
-    files = [file for path in (results.folder(job.id), *context.published) for file in files_under(path)]
-    digests = {file.relative_to(results.root).as_posix(): plan.file_digest(file) for file in files}
-    cost = {"seconds": round(time.monotonic() - started, 1), "threads": threads, "hardware": hardware()}
-    write_json(results.record(job.id), {"key": key, "files": digests, **cost})
-    return True
+def failure_in(path: str | Path) -> str | None:
+    """The message with which a job's log ends, if it failed and could say why."""
+    if not Path(path).is_file():
+        return None
+    _, failed, message = Path(path).read_text(encoding="utf-8", errors="replace").rpartition(FAILED)
+    return message.strip() if failed else None
 
 
-def explain(error: Exception) -> str:
-    if isinstance(error, StudyError):
-        return str(error)
-    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error):
-        return "The disk is full. Free some space, or set cache.folder to another disk, and run again."
-    if isinstance(error, MemoryError):
-        return "It ran out of memory. Use fewer rows (data.sample), or a machine with more."
-    return f"Unexpected {type(error).__name__}: {error}"
-
-
-def _log_to(path: Path, job_id: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+def _log_to(path: Path, name: str) -> None:
     terminal = logging.StreamHandler()
-    terminal.setFormatter(logging.Formatter(f"[{job_id.removesuffix('/study')}] %(message)s"))
+    terminal.setFormatter(logging.Formatter(f"[{name}] %(message)s"))
     terminal.setLevel(logging.INFO)
     logging.raiseExceptions = False  # a full disk is reported once, not for every line
     log.setLevel(logging.DEBUG)
@@ -61,32 +38,37 @@ def _log_to(path: Path, job_id: str) -> None:
     log.addHandler(logging.FileHandler(path, encoding="utf-8"))
 
 
-def serve_warm(descriptor: int) -> None:
-    prepare_process(1)
-    serve(descriptor, run_job)
-
-
-def run_job(root: str, job_id: str, threads: int) -> int:
-    prepare_process(threads)
-    results = Results(Path(root))
+def _run_here(main: Callable[[Job], None], snakemake: Any, runs_model: bool) -> int:
+    prepare_process(snakemake.threads)  # before `Job` brings in numpy
+    name, path = "/".join([snakemake.rule, *snakemake.wildcards]), Path(snakemake.log[0])
     try:
-        _log_to(results.log(job_id), job_id)
-        # Stays behind only if the process dies without a chance to say why.
-        write_atomic(results.failure(job_id), KILLED)
+        _log_to(path, name)
+        job = Job(snakemake)
         # A job orphaned by a killed run may still be at work.
-        with FileLock(results.work / "locks" / job_id):
-            plan, started = Plan.load(results), time.monotonic()
-            if execute(plan, plan.jobs[job_id], threads):
-                log.info("done in %.0f s", time.monotonic() - started)
-        write_atomic(results.receipt(job_id), "")
-        results.failure(job_id).unlink()
+        with (
+            FileLock(job.root / "work" / "locks" / name),
+            own_gpu(job.study.models[0]) if runs_model else nullcontext(),
+        ):
+            job.started = time.monotonic()
+            main(job)
+        log.info("done in %.0f s", time.monotonic() - job.started)
     except Exception as error:
         log.debug("The job failed.", exc_info=True)
-        try:
-            write_atomic(results.failure(job_id), explain(error))
-        except OSError:
-            with suppress(OSError):
-                results.failure(job_id).unlink()
+        log.debug("%s%s", FAILED, explain(error))
+        if failure_in(path) is None:
             print(f"probeworks: {explain(error)}", file=sys.stderr)
+            path.unlink(missing_ok=True)  # or it would pass for that of a job that was killed
         return 1
     return 0
+
+
+def run(main: Callable[[Job], None], snakemake: Any, *, runs_model: bool = False, is_light: bool = False) -> None:
+    """Call a script's `main`, and end the process. A script imports lazily, so that one which is only
+    handed to the warm process starts at once. One that `is_light` needs no torch, and does not wait for its import.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # any kill is safe, so Ctrl-C needs no traceback
+    status = None if is_light else delegate(main.__globals__["__file__"], snakemake)
+    if status is None:
+        status = _run_here(main, snakemake, runs_model)
+    sys.stdout.flush()
+    finish(status)

@@ -4,67 +4,81 @@ A job still has a process of its own, and ends when the script that asked for it
 """
 
 import gc
-import json
 import os
+import pickle
+import runpy
 import signal
 import socket
 import socketserver
 import subprocess
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from typing import Any, NoReturn
 
-from probeworks.common.parallel import exit_when_closed
+lazy from probeworks.common.parallel import exit_when_closed
+lazy from probeworks.workflow.machine import prepare_process
 
-ADDRESS = "PROBEWORKS_WARM"  # the environment variable that tells jobs where it listens
-# Libraries only: the package's own stages are read when they run, as their digests are.
-LIBRARIES = (
-    "pandas",
-    "sklearn.linear_model",
-    "peft",
+ADDRESS = "PROBEWORKS_WARM"  # the environment variable that tells scripts where it listens
+PRELOADED = (
+    "snakemake.iocontainers",
+    "probeworks.workflow.job",
+    "probeworks.frontend.api",  # and with it every measurement
     "transformers.models.auto.modeling_auto",
     "transformers.models.auto.tokenization_auto",
     "torch._dynamo",  # optimisers import it
 )
+_client: socket.socket | None = None  # in a forked job: the script that waits for it
 
 
 def start(address: str) -> subprocess.Popen:
-    """Jobs can connect at once, and wait there until the imports are done."""
+    """Scripts can connect at once, and wait there until the imports are done."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen()
-        os.environ[ADDRESS] = address
-        code = f"from probeworks.workflow.runner import serve_warm; serve_warm({listener.fileno()})"
-        return subprocess.Popen([sys.executable, "-P", "-c", code], stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+        line = [sys.executable, "-P", "-c", f"from probeworks.workflow.warm import serve; serve({listener.fileno()})"]
+        server = subprocess.Popen(line, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+    os.environ[ADDRESS] = address
+    return server
 
 
-def delegate(*arguments: object) -> int | None:
-    """The job's exit status, or None if there is no warm process to run it."""
+def delegate(script: str, snakemake: Any) -> int | None:
+    """The script's exit status, or None if there is no warm process to run it."""
     with socket.socket(socket.AF_UNIX) as connection, suppress(KeyError, OSError):
         connection.connect(os.environ[ADDRESS])
-        connection.sendall(json.dumps(arguments).encode() + b"\n")
+        connection.sendall(pickle.dumps((script, snakemake)))
         return (connection.recv(1) or b"\1")[0]
     return None
 
 
-def serve(descriptor: int, run: Callable[..., int]) -> None:
-    class Job(socketserver.StreamRequestHandler):
+def finish(status: int) -> NoReturn:
+    """End a job's process at once: everything is on disk, and tearing torch down takes a second."""
+    if _client:
+        _client.sendall(bytes([status]))
+    os._exit(status)
+
+
+def serve(descriptor: int) -> None:
+    """On a socket in a folder that only this user can enter."""
+
+    class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
-            arguments = json.loads(self.rfile.readline())
+            global _client
+            script, snakemake = pickle.load(self.rfile)
+            _client = self.connection
             exit_when_closed(self.connection.fileno())
-            status = run(*arguments)
-            sys.stdout.flush()
-            self.wfile.write(bytes([status]))
+            runpy.run_path(script, {"snakemake": snakemake})
 
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         max_children = 4096
 
+    os.environ.pop(ADDRESS, None)
+    prepare_process(1)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     exit_when_closed(sys.stdin.fileno())
-    for library in LIBRARIES:
-        import_module(library)
+    for module in PRELOADED:
+        import_module(module)
     gc.freeze()  # or each job's collector would touch, and so copy, every page
-    server = Server("", Job, bind_and_activate=False)
+    server = Server("", Handler, bind_and_activate=False)
     server.socket = socket.socket(fileno=descriptor)
     server.serve_forever()

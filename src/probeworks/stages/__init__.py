@@ -1,1 +1,0 @@
-"""One module per kind of job: read the inputs, call the package, write the tables."""

@@ -1,0 +1,67 @@
+"""What a rule's script is given: its files, and the settings in its params."""
+
+import platform
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from probeworks.common.code import library_version
+from probeworks.config.schema import Study
+from probeworks.config.slices import only
+from probeworks.results.result import Result
+from probeworks.workflow.machine import hardware
+from probeworks.workflow.places import cache_folder
+lazy from probeworks.cache.activations import Activations, store_key
+lazy from probeworks.data.corpus import Corpus
+lazy from probeworks.data.parts import Parts
+lazy from probeworks.model.loading import load_fetched
+lazy from probeworks.probing.experiment import Experiment
+lazy from probeworks.probing.families.listing import family_name, learner_for
+lazy from probeworks.probing.folder import load_probe
+lazy from probeworks.probing.learner import Learner
+lazy from probeworks.probing.probe import Probe
+
+LIBRARIES = ("probeworks", "torch", "transformers", "peft", "scikit-learn", "numpy", "scipy", "snakemake")
+
+
+class Job:
+    """Made from Snakemake's `snakemake` object. It leaves out `config`, which holds every setting."""
+
+    def __init__(self, snakemake: Any) -> None:
+        self.input, self.output, self.wildcards = snakemake.input, snakemake.output, snakemake.wildcards
+        self.threads: int = snakemake.threads
+        self.params: dict[str, Any] = snakemake.params.job
+        self.study = only(Study, self.params["settings"])
+        self.root = Path(self.params["root"])
+        self.started = time.monotonic()
+
+    @cached_property
+    def experiment(self) -> Experiment:
+        """From the inputs `corpus` and `model`."""
+        study, probing = self.study, self.study.probe
+        corpus, about = Corpus.load(self.input.corpus), Result.load(self.input.model).facts
+        parts = Parts.of(corpus, study.split.folds, probing.sweep_vectors, study.seed, probing.strict_threshold_on)
+        folder = cache_folder(self.root, study.cache) / "activations" / store_key(about)
+        return Experiment(corpus, parts, Activations(folder, lambda: load_fetched(study.models[0], about)), about)
+
+    def learner(self, family: str) -> Learner:
+        """The one of `probe.families` with this name."""
+        return learner_for(next(each for each in self.study.probe.families if family_name(each) == family))
+
+    @cached_property
+    def probe(self) -> Probe:
+        """From the input `probe`. Any code that it needs was named by the study."""
+        probe = load_probe(Path(self.input.probe[0]).parent, trust_code=True)
+        return probe.replace(learner=self.learner(probe.family))
+
+    def save(self, result: Result) -> None:
+        """Write the output `result`, with what computed it."""
+        result.provenance = {
+            "code": self.params["code"],
+            "versions": {"python": platform.python_version(), **{name: library_version(name) for name in LIBRARIES}},
+            "hardware": hardware(),
+            "threads": self.threads,
+            "seconds": round(time.monotonic() - self.started, 1),
+        }
+        result.save(self.output.result)
