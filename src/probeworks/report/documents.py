@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 import typst
+lazy from matplotlib.font_manager import findSystemFonts
 
 from probeworks.common.errors import StudyError
 from probeworks.config.schema import Report
@@ -86,8 +87,6 @@ def _write_pdf(document: _Document, folder: Path) -> None:
 
     text = source(set())
     if unusual := set(_BUILT_IN.sub("", text)):
-        from matplotlib.font_manager import findSystemFonts
-
         text = source(not_in_fonts(unusual, sorted(findSystemFonts())))
     try:
         pdf = typst.compile(text.encode(), root=str(folder), ignore_system_fonts=not unusual, timestamp=0)  # type: ignore[type-var]
@@ -100,10 +99,8 @@ def write_documents(root: Path, settings: Report, shipped: Path, custom: Path, f
     """Write the report of the results in `root` into `folder`, and return the figures' captions."""
     if settings.custom and not custom.is_dir():
         raise StudyError(f"report.custom is {settings.custom}, which is not a folder here. Run from where it is.")
-    findings, loader = (
-        Findings.load(root, quote_data=settings.quote_data),
-        template_loader(shipped / "templates", custom),
-    )
+    findings = Findings.load(root, quote_data=settings.quote_data)
+    loader = template_loader(shipped / "templates", custom)
     prose = write_prose(findings, settings, loader, root / "figures")
     bibliography = Bibliography([shipped / "references.bib", *sorted(custom.glob("*.bib"))])
     # LaTeX and Typst are full of {{ and {#, so layouts use other delimiters.
@@ -111,7 +108,11 @@ def write_documents(root: Path, settings: Report, shipped: Path, custom: Path, f
         "<%", "%>", "<<", ">>", "<#", "#>", trim_blocks=True, loader=loader, undefined=jinja2.StrictUndefined
     )
     document = _Document(prose, settings, bibliography, layouts)
-    shutil.copytree(root / "figures", folder / "figures")
+    pictures = [item for item in prose.floats.values() if isinstance(item, Picture)]
+    (folder / "figures").mkdir()
+    for picture in pictures:  # and no other file that the user keeps there
+        for ending in ("svg", "pdf"):
+            shutil.copy(f"{picture.stem}.{ending}", folder / "figures")
     latex = Latex({}, bibliography)
     _write(
         folder / "index.html",
@@ -126,4 +127,4 @@ def write_documents(root: Path, settings: Report, shipped: Path, custom: Path, f
     _write(folder / "post.md", document.fill("post.layout.md", Markdown(_for_print(prose.floats), bibliography)))
     _write_latex(document, findings, folder)
     _write_pdf(document, folder)
-    return {item.name: page.plain(item.caption) for item in prose.floats.values() if isinstance(item, Picture)}
+    return {picture.name: page.plain(picture.caption) for picture in pictures}

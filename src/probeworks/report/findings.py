@@ -2,6 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,11 @@ import pandas as pd
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.common.storage import file_digest
+from probeworks.results.checks import all_checks
+from probeworks.results.contents import QUOTING_TABLES, AuditEntry, built_in_entries, built_in_tables
 from probeworks.results.manifest import read_manifest, without_data_values
-from probeworks.results.tables import QUOTING_TABLES, read_table
+from probeworks.results.tables import read_table
+from probeworks.stats.verdict import Check
 
 
 def decimal(value: float, places: int = 3) -> str:
@@ -44,10 +49,13 @@ class Number:
 
 @dataclass(frozen=True)
 class ModelFindings:
+    """One model's rows of every table. `**where` keeps those whose columns have these values."""
+
     name: str
     tables: dict[str, pd.DataFrame]
     facts: dict[str, Any]
     suffix: str  # tells this model's figures and tables from another's
+    checks: Mapping[str, Check]
 
     def select(self, table: str, /, **where: Any) -> pd.DataFrame:
         rows = self.tables.get(table, pd.DataFrame(columns=list(where)))
@@ -81,56 +89,73 @@ class ModelFindings:
         """None where the check was not run."""
         return next((row.verdict for row in self.rows("verdicts", check=check)), None)
 
+    @property
+    def is_linear(self) -> bool:
+        return self.facts.get("probe_stage", {}).get("is_linear", True)
 
-def read_tables(root: Path) -> dict[str, pd.DataFrame]:
-    return {path.stem: read_table(path) for path in sorted((root / "tables").glob("[!.]*.csv"))}
+    @property
+    def family(self) -> str:
+        return self.probe.row.get("family", "logistic")
 
-
-def by_model(tables: dict[str, pd.DataFrame], facts: dict[str, Any] | None = None) -> list[ModelFindings]:
-    if "probe" not in tables:
-        raise StudyError("tables/probe.csv is missing. Restore it, or run the study again.")
-    names = list(tables["probe"].model)
-    return [
-        ModelFindings(
-            name,
-            {key: table[table.model == name] if "model" in table else table for key, table in tables.items()},
-            facts[name] if facts else {},
-            f"-{index}" if len(names) > 1 else "",
-        )
-        for index, name in enumerate(names, 1)
-    ]
+    def claim(self, check: str) -> str:
+        """The one sentence that its verdict allows."""
+        row = self.result("verdicts", check=check)
+        return self.checks[check].claim(row.verdict, row.outcome, is_linear=self.is_linear)
 
 
-def require_one_run(tables: dict[str, pd.DataFrame], manifest_run: str | None = None) -> None:
-    runs = defaultdict(list, {manifest_run: ["manifest.json"]} if manifest_run else {})
-    for name, table in tables.items():
-        for run in table["run"].unique() if "run" in table else ():  # a table of the user's own has none
-            runs[run].append(f"{name}.csv")
+def _read_tables(root: Path, ours: set[str], run: str) -> dict[str, pd.DataFrame]:
+    """Those with rows. Ours must all come from the manifest's run; the user's may be anything."""
+    tables = {}
+    runs = defaultdict(list, {run: ["manifest.json"]})
+    for path in sorted((root / "tables").glob("[!.]*.csv")):
+        if path.stem not in ours:
+            with suppress(StudyError):
+                tables[path.stem] = read_table(path)
+        elif len(table := read_table(path)):
+            tables[path.stem] = table
+            for its_run in table["run"].unique() if "run" in table else ():
+                runs[its_run].append(path.name)
     if len(runs) > 1:
         sides = "; ".join(f"{run}: {listing(names, 6)}" for run, names in sorted(runs.items(), key=lambda r: len(r[1])))
         raise StudyError(f"These files come from different runs ({sides}). Restore one run's, or run the study again.")
+    return tables
 
 
 @dataclass(frozen=True)
 class Findings:
+    """All that a report is made from."""
+
     manifest: dict[str, Any]
     tables: dict[str, pd.DataFrame]
     models: list[ModelFindings]
     edited: list[str]  # tables that are no longer as the run wrote them
+    audits: dict[str, AuditEntry]
+    checks: dict[str, Check]
 
     @staticmethod
-    def load(root: Path, *, quote_data: bool) -> "Findings":
-        manifest, tables = read_manifest(root), read_tables(root)
-        require_one_run(tables, manifest["run"])
-        if missing := set(manifest["tables"]) - set(tables) - set(QUOTING_TABLES):
-            raise StudyError(
-                f"The tables {listing(sorted(missing))} are missing. Restore them, or run the study again."
-            )
-        tables = {name: table for name, table in tables.items() if quote_data or name not in QUOTING_TABLES}
+    def load(root: Path, *, quote_data: bool) -> Findings:
+        manifest = read_manifest(root)
+        extra = {name: AuditEntry.from_json(stored) for name, stored in manifest["extra_audits"].items()}
+        audits = built_in_entries() | extra
+        checks = all_checks(check for entry in extra.values() for check in entry.checks)
+        quoting = set(QUOTING_TABLES).union(*(entry.quoting_tables for entry in audits.values()))
+        paths = {name: root / "tables" / f"{name}.csv" for name in manifest["tables"]}
+        if missing := [name for name, path in paths.items() if not path.exists() and name not in quoting]:
+            raise StudyError(f"The tables {listing(missing)} are missing. Restore them, or run the study again.")
+        tables = _read_tables(root, built_in_tables() | set(paths), manifest["run"])
         if not quote_data:
+            tables = {name: table for name, table in tables.items() if name not in quoting}
             manifest["study"] = without_data_values(manifest["study"])
-        if "verdicts" in tables:  # set with real minus signs, as the other numbers are
-            tables["verdicts"]["reason"] = tables["verdicts"].reason.str.replace(r"(?<!\w)-(?=\d)", "−", regex=True)
-        digests = {name: held for name, held in manifest["tables"].items() if name in tables}
-        edited = [name for name, held in digests.items() if file_digest(root / "tables" / f"{name}.csv") != held]
-        return Findings(manifest, tables, by_model(tables, manifest["models"]), edited)
+        if not tables.keys() >= {"probe", "verdicts"}:
+            raise StudyError("tables/probe.csv or verdicts.csv has no rows. Restore it, or run the study again.")
+        # Set with real minus signs, as the other numbers are.
+        tables["verdicts"]["reason"] = tables["verdicts"].reason.str.replace(r"(?<!\w)-(?=\d)", "−", regex=True)
+        shown = [name for name, path in paths.items() if path.exists() and (quote_data or name not in quoting)]
+        edited = [name for name in shown if file_digest(paths[name]) != manifest["tables"][name]]
+
+        names, models = list(tables["probe"].model), []
+        for number, name in enumerate(names, 1):
+            own = {key: table[table.model == name] if "model" in table else table for key, table in tables.items()}
+            suffix = f"-{number}" if len(names) > 1 else ""
+            models.append(ModelFindings(name, own, manifest["models"][name], suffix, checks))
+        return Findings(manifest, tables, models, edited, audits, checks)

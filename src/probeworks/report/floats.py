@@ -35,7 +35,7 @@ class Token:
     marked: bool
 
     @staticmethod
-    def scored(text: str, score: float, threshold: float, spread: float, *, marked: bool = False) -> "Token":
+    def scored(text: str, score: float, threshold: float, spread: float, *, marked: bool = False) -> Token:
         if math.isnan(score):
             return Token(text, None, 0.0, marked)
         return Token(text, score, max(-1, min(1, (score - threshold) / spread / HEAT_RANGE)), marked)

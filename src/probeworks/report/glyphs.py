@@ -30,7 +30,7 @@ def not_in_fonts(characters: Iterable[str], fonts: Iterable[str]) -> set[str]:
         try:
             with TTFont(path, fontNumber=0, lazy=True) as font:
                 covered = font.getBestCmap() or {}
-        except (TTLibError, OSError, KeyError):
+        except TTLibError, OSError, KeyError:
             continue
         if not (missing := {character for character in missing if ord(character) not in covered}):
             break

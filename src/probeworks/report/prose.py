@@ -15,8 +15,9 @@ from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Report, Study
 from probeworks.data.relations import shared
 from probeworks.data.rows import OUTSIDE
-from probeworks.report.findings import Findings, ModelFindings, decimal
+from probeworks.report.findings import Findings, ModelFindings, Number, decimal
 from probeworks.report.floats import Float, HeatMap, Picture, Table, Token
+from probeworks.report.judgement import Argument
 from probeworks.report.names import readable_name
 
 _PUNCTUATION = re.compile(r"[!-/:-@\[-`{-~]")
@@ -57,11 +58,13 @@ class Floats:
         self.placed[f"{kind}:{name}"] = make(name, " ".join(caller().split("\n")).strip(), self.counts[kind], *more)
         return Markup(f"\n\n```float\n{kind}:{name}\n```\n\n")
 
+    def has_figure(self, name: str) -> bool:
+        return all((self.figures / f"{name}.{ending}").exists() for ending in ("svg", "pdf"))
+
     def figure(self, name: str, *, caller: Callable[[], str]) -> Markup:
-        if not (self.figures / f"{name}.svg").exists():
-            raise StudyError(
-                f"There is no figure {name!r}; there are {listing(p.stem for p in self.figures.glob('*.svg'))}."
-            )
+        if not self.has_figure(name):
+            drawn = listing(path.stem for path in self.figures.glob("*.svg"))
+            raise StudyError(f"There is no figure {name!r} as both SVG and PDF; there are {drawn}.")
         return self._place("fig", Picture, name, caller, self.figures / name)
 
     def table(
@@ -113,6 +116,21 @@ def _changed_settings(study: dict[str, Any]) -> str:
     return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=60)
 
 
+def _cells(model: ModelFindings, table: str) -> list[list[str]]:
+    """Any table as text, under its header, with each interval beside its value."""
+    columns = [column for column in model.select(table) if column not in ("model", "run", "low", "high")]
+
+    def cell(row: Number, column: str) -> str:
+        value = row.row[column]
+        if column == "value":
+            return row.ci
+        if column == "metric":
+            return readable_name(value)
+        return decimal(value) if isinstance(value, float) else str(value)
+
+    return [list(map(readable_name, columns)), *([cell(row, each) for each in columns] for row in model.rows(table))]
+
+
 def _concept(data: dict[str, Any]) -> str:
     is_every_tag = data["tagged"] and set(data["classes"]) - set(data["flagged"]) == {OUTSIDE}
     return "the tagged spans" if is_every_tag else f"the label “{data['flagged'][0]}”"
@@ -155,6 +173,13 @@ def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader,
         "edited": findings.edited,
         "result": result,
         "figure": floats.figure,
+        "has_figure": floats.has_figure,
+        "argument": (argument := Argument(findings)),
+        "having": argument.having,
+        "linear": "linear " if argument.is_linear else "",
+        "checks": findings.checks,
+        "audits": [entry for entry in findings.audits.values() if entry.section],
+        "cells": _cells,
         "table": floats.table,
         "heat_map": floats.heat_map,
         # Indented, which makes it a code block whatever it holds.

@@ -1,32 +1,33 @@
 """Which figures the tables allow, and writing each as SVG and PDF, the same bytes every time."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from probeworks.audits.audit import Audit
+from probeworks.audits.listing import built_in_audits
+from probeworks.common.errors import StudyError
 from probeworks.common.parallel import side_by_side
-from probeworks.report.figures.audits import attack, leakage, steering
+from probeworks.common.storage import adding_to
 from probeworks.report.figures.probing import curves, depth, layers, positions
 from probeworks.report.figures.training import arm_curves, arm_readings, arm_scores, arm_sweep, head_changes, heads
-from probeworks.report.findings import ModelFindings
+from probeworks.report.findings import Findings, ModelFindings
 
-# Each figure, and the table without which it is not drawn.
-FIGURES = {
-    layers: "readability",
-    positions: "positions",
-    curves: "curves",
-    leakage: "leakage",
-    steering: "steering",
-    attack: "obfuscation",
-    arm_readings: "arm_means",
-    arm_curves: "arm_curves",
-    arm_scores: "arm_scores",
-    arm_sweep: "arm_sweep",
-    heads: "heads",
-    head_changes: "head_changes",
+Drawing = tuple[Callable[[ModelFindings], Figure], str]  # with the table without which it is not drawn
+FIGURES: dict[str, Drawing] = {
+    "layers": (layers, "readability"),
+    "positions": (positions, "positions"),
+    "curves": (curves, "curves"),
+    "arm_readings": (arm_readings, "arm_means"),
+    "arm_curves": (arm_curves, "arm_means"),
+    "arm_scores": (arm_scores, "arm_scores"),
+    "arm_sweep": (arm_sweep, "arm_sweep"),
+    "heads": (heads, "heads"),
+    "head_changes": (head_changes, "head_changes"),
 }
 
 
@@ -38,14 +39,38 @@ def _write(draw: Callable[[], Figure], stem: Path, style: Path) -> None:
         figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
 
 
-def draw_all(models: Sequence[ModelFindings], folder: Path, style: Path, processes: int) -> None:
-    drawings: dict[str, Callable[[], Figure]] = {
-        draw.__name__ + model.suffix: partial(draw, model)
-        for model in models
-        for draw, table in FIGURES.items()
-        if model.has(table)
-    }
-    if len(models) > 1:
-        drawings["depth"] = partial(depth, models)
-    calls = [(draw, folder / name, style) for name, draw in drawings.items()]
-    list(side_by_side(_write, calls, min(processes, len(calls))))
+def draw_all(
+    findings: Findings,
+    extra_audits: Mapping[str, type[Audit]],
+    folder: Path,
+    style: Path,
+    processes: int,
+    earlier: Collection[str] = (),
+) -> list[str]:
+    """Draw into `folder`, and remove our figures that the study no longer has. Returns the names of those that it
+    has, which the next call takes as `earlier`."""
+    figures = dict(FIGURES)
+    for audit in (*built_in_audits().values(), *extra_audits.values()):
+        if audit.figure in (*figures, "depth"):
+            raise StudyError(f"{audit.__name__} has a figure {audit.figure!r}, and that name is taken.")
+        if audit.figure:
+            figures[audit.figure] = audit.draw, audit.tables[0]
+    drawings: dict[str, Callable[[], Figure]] = {}
+    for model in findings.models:
+        drawings |= {
+            name + model.suffix: partial(draw, model) for name, (draw, table) in figures.items() if model.has(table)
+        }
+    if len(findings.models) > 1:
+        drawings["depth"] = partial(depth, findings.models)
+    with adding_to(folder) as fresh:
+        calls = [(draw, fresh / name, style) for name, draw in drawings.items()]
+        list(side_by_side(_write, calls, min(processes, len(calls))))
+
+    current = set(drawings)
+    for entry in findings.audits.values():
+        current |= {entry.figure + m.suffix for m in findings.models if entry.figure and m.has(entry.tables[0])}
+    ours = re.compile(rf"depth|({'|'.join(figures)})(-\d+)?")
+    for path in [*folder.glob("*.svg"), *folder.glob("*.pdf")]:
+        if path.stem not in current and (path.stem in earlier or ours.fullmatch(path.stem)):
+            path.unlink()
+    return sorted(current)

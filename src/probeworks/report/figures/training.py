@@ -1,5 +1,7 @@
 """The three arms, and the heads."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,6 +11,7 @@ from probeworks.report.figures.style import (
     ARM_STYLES,
     BLUE,
     RED,
+    SERIES,
     band,
     drawable,
     legend_below,
@@ -23,11 +26,18 @@ from probeworks.report.names import readable_name
 READINGS = ("frozen_recall", "frozen_auroc", "refit_auroc", "task_accuracy")
 
 
+def _styles(model: ModelFindings) -> dict[str, tuple[str, str]]:
+    """A colour and marker for each arm, with the study's own last."""
+    extra = [arm for arm in model.select("arm_means").arm.unique() if arm not in ARM_STYLES]
+    return ARM_STYLES | dict(zip(extra, itertools.cycle(SERIES[3:])))
+
+
 def arm_readings(model: ModelFindings) -> Figure:
-    figure, row = panels(4, 1.4, sharey=True)
+    styles = _styles(model)
+    figure, row = panels(4, 0.6 + 0.2 * len(styles), sharey=True)
     for axes, metric in zip(row, READINGS, strict=True):
         means = model.select("arm_means", metric=metric)
-        points(axes, means, [arm.capitalize() for arm in means.arm], [ARM_STYLES[arm] for arm in means.arm])
+        points(axes, means, [arm.capitalize() for arm in means.arm], [styles[arm] for arm in means.arm])
         seeds = model.select("arms", metric=metric).query("arm != 'base'")
         axes.plot(
             seeds.value, [list(means.arm).index(arm) + 0.3 for arm in seeds.arm], "|", color="black", markersize=3.5
@@ -44,9 +54,9 @@ def arm_curves(model: ModelFindings) -> Figure:
     figure, row = panels(4, 1.8)
     for axes, metric in zip(row, ("frozen_recall", "frozen_auroc", "task_loss", "kl"), strict=True):
         rows = model.select("arm_curves", metric=metric)
-        for arm in list(ARM_STYLES)[1:]:
+        for arm, style in list(_styles(model).items())[1:]:
             steps = rows[rows.arm.isin(["base", arm])].groupby("step").value.agg(value="mean", low="min", high="max")
-            band(axes, steps.reset_index(), "step", ARM_STYLES[arm], arm.capitalize())
+            band(axes, steps.reset_index(), "step", style, arm.capitalize())
         axes.set(title=readable_name(metric), xlabel="Step")
         whole_ticks(axes.xaxis, 3)
         axes.locator_params(axis="y", nbins=4)
@@ -55,8 +65,8 @@ def arm_curves(model: ModelFindings) -> Figure:
 
 
 def arm_scores(model: ModelFindings) -> Figure:
-    figure, row = panels(4, 1.7, sharex=True, sharey=True)
-    for axes, arm in zip(row, ARM_STYLES, strict=True):
+    figure, row = panels(len(_styles(model)), 1.7, sharex=True, sharey=True)
+    for axes, arm in zip(row, _styles(model), strict=True):
         for positive, colour, label in ((False, BLUE, "Negatives"), (True, RED, "Positives")):
             bins = model.select("arm_scores", arm=arm, positive=positive)
             edges = [*bins.start, bins.end.iloc[-1]]

@@ -1,0 +1,97 @@
+"""What the report may say. The templates hold the words."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from probeworks.report.findings import Findings, ModelFindings
+
+FEW_TEST_GROUPS = 30
+
+
+@dataclass(frozen=True)
+class Argument:
+    """Decided by the verdicts and the manifest alone."""
+
+    findings: Findings
+
+    def having(self, check: str) -> list[ModelFindings]:
+        """The models for which it ran."""
+        return [model for model in self.findings.models if model.verdict(check)]
+
+    def _any(self, check: str, *verdicts: str) -> bool:
+        return any(model.verdict(check) in verdicts for model in self.findings.models)
+
+    @property
+    def readable(self) -> list[ModelFindings]:
+        return [model for model in self.findings.models if model.is_readable]
+
+    @property
+    def is_linear(self) -> bool:
+        return all(model.is_linear for model in self.findings.models)
+
+    @property
+    def steers(self) -> bool:
+        """May the title say so?"""
+        return self._any("causal", "pass")
+
+    @property
+    def caveat(self) -> str | None:
+        """The gravest finding against a readable probe, for the title."""
+        for caveat, checks in (
+            ("text", ["beats_text"]),
+            ("transfer", ["transfer"]),
+            ("evaded", ["obfuscation", "evasion"]),
+        ):
+            if any(self._any(check, "fail") for check in checks):
+                return caveat
+        return None
+
+    @property
+    def claims(self) -> list[tuple[str, list[str]]]:
+        """The abstract's sentences, each with the models that share it."""
+        claims: list[tuple[str, list[str]]] = []
+        for name, check in self.findings.checks.items():
+            sharing = defaultdict(list)
+            for model in self.having(name) if check.in_abstract else ():
+                # A clean split is no news, and a probe that reads nothing has nothing else to show.
+                is_news = model.verdict(name) == "fail" if name == "leakage" else model.is_readable
+                if name == "readable" or is_news:
+                    sharing[model.claim(name)].append(model.name)
+            claims += sharing.items()
+        return claims
+
+    @property
+    def missing(self) -> dict[str, list[str]]:
+        """For each model, the rules whose jobs did not finish."""
+        rules: dict[str, dict[str, None]] = defaultdict(dict)
+        for entry in self.findings.manifest["missing"]:
+            rules[entry["model"]][entry["job"].partition("/")[0]] = None
+        return {model: list(names) for model, names in rules.items()}
+
+    @cached_property
+    def limitations(self) -> set[str]:
+        """The names of those that apply."""
+        data, models = self.findings.manifest["data"], self.findings.models
+        is_readable, relies = self._any("readable", "pass"), self._any("reliance", "pass")
+        applies = {
+            "proxy": is_readable,
+            "not_absent": self._any("readable", "fail", "inconclusive"),
+            "leak": self._any("leakage", "fail"),
+            "no_groups": not data["given_groups"],
+            "few_groups": models[0].facts["used"]["parts"]["test"]["groups"] < FEW_TEST_GROUPS,
+            "many_probes": self.probes_scored > 1,
+            "many_splits": (models[0].facts["splits_scored"] or 1) > 1,
+            "one_behaviour": relies,
+            "only_steering": self.steers and not relies,
+            "only_readable": is_readable and not self.steers and not relies,
+            "free_attack": self._any("obfuscation", "fail"),
+            "one_attack": self._any("obfuscation", "pass") and not self._any("obfuscation", "fail"),
+            "brief_training": any(model.has("arms") for model in models),
+        }
+        return {name for name, does in applies.items() if does}
+
+    @property
+    def probes_scored(self) -> int:
+        """Against one test set."""
+        return max(model.facts["settings_scored"] for model in self.findings.models)
