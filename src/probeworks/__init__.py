@@ -1,48 +1,69 @@
-"""From labelled text and a language model to a paper-ready linear-probe study."""
+"""From labelled text and a language model to a paper-ready probe study."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from probeworks.audits.stream import stream
-    from probeworks.common.errors import StudyError
-    from probeworks.frontend.check import check
-    from probeworks.frontend.init import init
-    from probeworks.frontend.score import score
-    from probeworks.model.extract import extract
-    from probeworks.model.loading import load_model
-    from probeworks.probing.probe import load_probe
-    from probeworks.workflow.launch import build_report, run
+# Lazy, because Snakemake and the report must not pay for torch.
+lazy from probeworks.arms.penalties import Penalty, Units
+lazy from probeworks.audits.audit import Audit, Section
+lazy from probeworks.common.errors import StudyError
+lazy from probeworks.frontend.api import (
+    attack,
+    audit,
+    erase,
+    evaluate,
+    fit,
+    measure_heads,
+    prepare,
+    steer,
+    sweep,
+    train_arm,
+)
+lazy from probeworks.frontend.check import check
+lazy from probeworks.frontend.init import init
+lazy from probeworks.frontend.score import score
+lazy from probeworks.model.extract import extract
+lazy from probeworks.model.loading import load_model
+lazy from probeworks.probing.experiment import Experiment
+lazy from probeworks.probing.features import Features
+lazy from probeworks.probing.folder import load_probe
+lazy from probeworks.probing.learner import Learner
+lazy from probeworks.probing.probe import LinearProbe, Probe
+lazy from probeworks.probing.streaming import stream
+lazy from probeworks.results.result import Result
+lazy from probeworks.stats.verdict import Check, Verdict
+lazy from probeworks.workflow.launch import build_report, run
+lazy from probeworks.workflow.places import SNAKEFILE
 
 __all__ = [
+    "SNAKEFILE",
+    "Audit",
+    "Check",
+    "Experiment",
+    "Features",
+    "Learner",
+    "LinearProbe",
+    "Penalty",
+    "Probe",
+    "Result",
+    "Section",
     "StudyError",
+    "Units",
+    "Verdict",
+    "attack",
+    "audit",
     "build_report",
     "check",
+    "erase",
+    "evaluate",
     "extract",
+    "fit",
     "init",
     "load_model",
     "load_probe",
+    "measure_heads",
+    "prepare",
     "run",
     "score",
+    "steer",
     "stream",
+    "sweep",
+    "train_arm",
 ]
-
-# Imported on first use: scheduling and the report must not pay for torch.
-_HOMES = {
-    "StudyError": "common.errors",
-    "build_report": "workflow.launch",
-    "check": "frontend.check",
-    "extract": "model.extract",
-    "init": "frontend.init",
-    "load_model": "model.loading",
-    "load_probe": "probing.probe",
-    "run": "workflow.launch",
-    "score": "frontend.score",
-    "stream": "audits.stream",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'probeworks' has no attribute {name!r}")
-    return getattr(import_module(f"probeworks.{_HOMES[name]}"), name)

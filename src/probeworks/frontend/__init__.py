@@ -1,1 +1,1 @@
-"""What a researcher types: init, check, score and watch."""
+"""What a researcher types: the commands, and the measurements from Python."""

@@ -1,22 +1,22 @@
 """What a study would read and roughly what it would cost, before any model is loaded."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
+from probeworks.arms.penalties import penalty_for
 from probeworks.cache.contents import require_room
 from probeworks.config.loading import load_study
 from probeworks.config.schema import ModelSpec, Study
 from probeworks.data.dataset import Dataset, load_dataset
 from probeworks.data.relations import describe_links
 from probeworks.frontend.estimate import estimate
-from probeworks.model.examples import examples_for
+from probeworks.model.examples import corpus_for
 from probeworks.model.loading import load_skeleton
-from probeworks.probing.corpus import Corpus
+from probeworks.probing.families.listing import learner_for
+from probeworks.results.contents import extra_entries
 from probeworks.workflow.launch import StudySource
-from probeworks.workflow.places import Results
-from probeworks.workflow.plan import Plan
+from probeworks.workflow.places import cache_folder, downloads_folder, results_folder
 
 
 def _data_lines(dataset: Dataset) -> Iterator[str]:
@@ -39,10 +39,10 @@ def _data_lines(dataset: Dataset) -> Iterator[str]:
     yield from (f"Note      {note}" for note in facts["notes"])
 
 
-def _model_lines(plan: Plan, study: Study, spec: ModelSpec, dataset: Dataset) -> Iterator[str]:
+def _model_lines(study: Study, spec: ModelSpec, dataset: Dataset) -> Iterator[str]:
     model = load_skeleton(spec)
-    by_row, facts = examples_for(model, spec, study, dataset.rows, dataset.facts)
-    examples, config = list(by_row.values()), model.config
+    corpus, facts = corpus_for(model, spec, study, dataset.rows, dataset.facts)
+    examples, config = corpus.examples, model.config
     lengths, first = [len(example.ids) for example in examples], examples[0]
     shown = [
         (model.tokenizer.decode([id_]) if model.tokenizer else str(id_), at in first.read)
@@ -59,10 +59,8 @@ def _model_lines(plan: Plan, study: Study, spec: ModelSpec, dataset: Dataset) ->
         + "  (read tokens in brackets)"
     )
 
-    corpus = Corpus([dataset.rows[index] for index in by_row], examples, (), dataset.facts["per_token"])
-    cost = estimate(model, spec, study, corpus, [job.stage for job in plan.jobs.values() if job.model == spec])
-    cache = Path(study.cache.folder).expanduser() if study.cache.folder else plan.results.root / "cache"
-    require_room(cache, cost.cache)
+    cost = estimate(model, spec, study, corpus)
+    require_room(cache_folder(results_folder(study.name), study.cache), cost.cache)
     yield (
         f"Estimate  about {max(cost.minutes, 1):.0f} min on this {cost.device}, {cost.memory / 1e9:.1f} GB of memory, "
         f"{cost.disk / 1e9:.2f} GB of disk"
@@ -70,10 +68,15 @@ def _model_lines(plan: Plan, study: Study, spec: ModelSpec, dataset: Dataset) ->
 
 
 def check(study: StudySource, *, set: Iterable[str] = ()) -> str:
-    """Read and tokenise a study's data, and describe it and the likely cost. Raises on any problem found."""
+    """Read and tokenise a study's data, and describe it and the likely cost. Raises on any problem."""
     loaded = load_study(study, set)
-    plan = Plan(Results.named(loaded.name), loaded)
-    dataset = load_dataset(loaded, plan.results.downloads)
-    return "\n".join(
-        [*_data_lines(dataset), *(line for spec in loaded.models for line in _model_lines(plan, loaded, spec, dataset))]
-    )
+    extra_entries(loaded)
+    for family in loaded.probe.families:
+        learner_for(family)
+    for arm in loaded.arms.names:
+        penalty_for(arm, loaded.arms.extra)
+    dataset = load_dataset(loaded, downloads_folder(results_folder(loaded.name)))
+    lines = list(_data_lines(dataset))
+    for spec in loaded.models:
+        lines += _model_lines(loaded, spec, dataset)
+    return "\n".join(lines)

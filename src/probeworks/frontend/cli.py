@@ -1,4 +1,4 @@
-"""The `probeworks` command. Each subcommand imports what it needs, so that --help is instant."""
+"""The `probeworks` command. Its imports are lazy, so that --help is instant."""
 
 import argparse
 import sys
@@ -8,6 +8,9 @@ from pathlib import Path
 
 import probeworks
 from probeworks.common.errors import AlreadyReported, StudyError
+lazy from probeworks.common.storage import write_atomic
+lazy from probeworks.frontend.watch import watch
+lazy from probeworks.results.tables import table_text
 
 
 def _init(arguments: argparse.Namespace) -> None:
@@ -20,7 +23,13 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    probeworks.run(arguments.study, set=arguments.set, cores=arguments.cores, profile=arguments.profile)
+    probeworks.run(
+        arguments.study,
+        set=arguments.set,
+        cores=arguments.cores,
+        profile=arguments.profile,
+        keep_going=arguments.keep_going,
+    )
 
 
 def _report(arguments: argparse.Namespace) -> None:
@@ -28,15 +37,11 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    from probeworks.common.storage import write_atomic
-    from probeworks.results.tables import table_text
-
     if arguments.output and arguments.output.exists():
         raise StudyError(f"{arguments.output} exists already. Move it, or choose another name.")
     column = int(arguments.text) if arguments.text and arguments.text.isdigit() else arguments.text
-    table = probeworks.score(
-        arguments.probe, arguments.data, model=arguments.model, adapter=arguments.adapter, text=column
-    )
+    probe = probeworks.load_probe(arguments.probe, trust_code=arguments.trust_code)
+    table = probeworks.score(probe, arguments.data, model=arguments.model, adapter=arguments.adapter, text=column)
     if arguments.output:
         write_atomic(arguments.output, table_text(table))
     else:
@@ -44,9 +49,8 @@ def _score(arguments: argparse.Namespace) -> None:
 
 
 def _watch(arguments: argparse.Namespace) -> None:
-    from probeworks.frontend.watch import watch
-
-    watch(arguments.probe, arguments.prompt, arguments.tokens, arguments.model, arguments.adapter, chat=arguments.chat)
+    probe = probeworks.load_probe(arguments.probe, trust_code=arguments.trust_code)
+    watch(probe, arguments.prompt, arguments.tokens, arguments.model, arguments.adapter, chat=arguments.chat)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,6 +73,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("study", nargs="?", help="the study file (default: the example study of film reviews)")
     run.add_argument("--cores", type=int, help="default: all")
     run.add_argument("--profile", help="slurm, local, or the folder of a Snakemake profile")
+    run.add_argument("-k", "--keep-going", action="store_true", help="if a stage fails, report on the rest")
     for each in (check, run):
         each.add_argument("--set", action="append", default=[], metavar="A.B=C", help="change a setting; repeatable")
     report = command("report", "rebuild the figures and documents from the tables", "results/reviews")
@@ -79,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
         each.add_argument("probe", help="a probe's folder")
         each.add_argument("--model", help="the model's folder, if the probe was trained on a local one")
         each.add_argument("--adapter", help="the adapter's folder, if the study's model had a local one")
+        each.add_argument("--trust-code", action="store_true", help="import the module that the probe's folder names")
     score.add_argument("data", help="a file of texts")
     score.add_argument("--text", help="the column of text (default: as in the study)")
     score.add_argument("-o", "--output", type=Path, help="a CSV file to write (default: standard output)")

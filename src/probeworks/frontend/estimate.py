@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import torch
 
+from probeworks.cache.activations import SHARD_BYTES
 from probeworks.cache.contents import cache_bytes
-from probeworks.cache.store import SHARD_BYTES
 from probeworks.config.schema import ModelSpec, Study
+from probeworks.data.corpus import Corpus
 from probeworks.model.core import Model
 from probeworks.model.loading import ACCELERATOR_TOKENS, choose_device, choose_dtype
 from probeworks.model.sites import ATTENTION, MLP, RESIDUAL, Site, stored_pooling
-from probeworks.probing.corpus import Corpus
-from probeworks.workflow.cost import rows_passed
-from probeworks.workflow.launch import usable_cores
+from probeworks.workflow.machine import usable_cores
+from probeworks.workflow.resources import rows_passed
 
 SECONDS_PER_JOB = 3
 EFFICIENCY = 0.75  # of a plain matrix product's rate
@@ -78,18 +78,28 @@ def _memory(model: Model, study: Study, corpus: Corpus, widths: Mapping[Site, in
     return LIBRARY_BYTES + max(min(usable_cores(), 2) * job, sweep)
 
 
-def estimate(model: Model, spec: ModelSpec, study: Study, corpus: Corpus, stages: Sequence[str]) -> Estimate:
-    """`model` needs no weights. `stages` names each job that would run for it."""
+def _jobs(study: Study) -> list[str]:
+    """The rule of each job that runs for one model."""
+    jobs = ["tokenise", *["cache"] * study.cache.shards, "readability", "probe", "predict", "controls", "leakage"]
+    jobs += study.audit_names
+    jobs += ["forecast", *["arm"] * (len(study.runs) + 1), "outcome"] if study.runs else []
+    return [*jobs, "heads"] if "heads" in study.stages else jobs
+
+
+def estimate(model: Model, spec: ModelSpec, study: Study, corpus: Corpus) -> Estimate:
+    """`model` needs no weights."""
+    jobs = _jobs(study)
     device = choose_device(spec.device)
     dtype, widths = choose_dtype(spec.dtype, device), _widths(model, study)
     tokens = sum(len(example.ids) for example in corpus.examples)
-    passed = sum(rows_passed(study, stage, len(corpus)) for stage in stages) * tokens / len(corpus)
+    passed = sum(rows_passed(study, rule, len(corpus)) for rule in jobs) * tokens / len(corpus)
     operations = 2 * passed * model.network.num_parameters(exclude_embeddings=True)
-    seconds = operations / (EFFICIENCY * _flops_per_second(device, dtype)) + SECONDS_PER_JOB * len(stages)
+    seconds = operations / (EFFICIENCY * _flops_per_second(device, dtype)) + SECONDS_PER_JOB * len(jobs)
     batch = model.tokens_per_batch if device.type == "cpu" else ACCELERATOR_TOKENS
     memory = _memory(model, study, corpus, widths, model.network.num_parameters() * dtype.itemsize, batch)
-    cache = cache_bytes(study, corpus, widths, model.config.hidden_size)
-    # LoRA's two matrices, for the layers of four blocks, come to about 80 widths for each unit of rank.
-    adapters = stages.count("arm") * 4 * 80 * study.arms.rank * model.config.hidden_size
+    cache = cache_bytes(study.probe, corpus, widths, model.config.hidden_size, study.arms.seeds if study.runs else 0)
+    # LoRA's two matrices, for the layers of four blocks, come to about 80 widths for each unit of rank. A
+    # checkpoint holds them again, with two moments of each.
+    adapters = len(study.runs) * 4 * 4 * 80 * study.arms.rank * model.config.hidden_size
     work = STORED_BYTES_PER_ROW * len(corpus) + STORED_BYTES_PER_TOKEN * tokens
     return Estimate(device.type, seconds / 60, memory, cache, cache + adapters + work)

@@ -15,23 +15,24 @@ from probeworks.data.reading import text_columns
 from probeworks.data.records import Column, Sheet
 from probeworks.model.core import Model
 from probeworks.model.loading import load_model
-from probeworks.probing.apply import as_trained, require_same_model, score_examples, tokenise_for
-from probeworks.probing.probe import Probe, load_probe
+from probeworks.probing.folder import load_probe
+from probeworks.probing.probe import Probe
 
 
 def model_for(probe: Probe, model: Any = None, adapter: str | None = None) -> Model:
     """The given model, or the one that the probe was trained on. Any other is refused."""
+    trained_on = probe.form.model
     if model is None:
-        if probe.model["revision"] is None:
+        if trained_on["revision"] is None:
             raise StudyError(
-                f"The probe was trained on the local model {probe.model['name']}. Give its folder with --model."
+                f"The probe was trained on the local model {trained_on['name']}. Give its folder with --model."
             )
         loaded = load_model(
-            probe.model["name"], revision=probe.model["revision"], adapter=adapter or probe.model["adapter_name"]
+            trained_on["name"], revision=trained_on["revision"], adapter=adapter or trained_on["adapter_name"]
         )
     else:
         loaded = load_model(model, adapter=adapter)
-    require_same_model(probe, loaded)
+    probe.form.require_same(loaded)
     return loaded
 
 
@@ -67,7 +68,7 @@ def score(
     The input is read as the study's data was; `text` names another column.
     """
     probe = probe if isinstance(probe, Probe) else load_probe(probe)
-    settings = Data.model_validate(probe.data | ({} if text is None else {"text": text, "template": None}))
+    settings = Data.model_validate(probe.form.data | ({} if text is None else {"text": text, "template": None}))
     columns = list(settings.text.values()) if isinstance(settings.text, dict) else [settings.text]
     if isinstance(data, pd.DataFrame):
         sheet, own = read_frame(data, text_columns(settings)), data
@@ -77,17 +78,17 @@ def score(
     rows = []
     for number, record in enumerate(sheet.records):
         for column in columns:
-            rows.append(as_trained(probe, replace(read_content(record, column, settings)[0], number=number)))
+            rows.append(probe.form.as_trained(replace(read_content(record, column, settings)[0], number=number)))
     loaded = model_for(probe, model, adapter)
-    examples = tokenise_for(probe, loaded, rows)
+    examples = probe.form.examples(loaded, rows)
     table = pd.DataFrame({"row": np.array([row.number for row in rows], int)})
     if len(columns) > 1:
         table["column"] = columns * len(sheet.records)
-    if probe.pooling == "none":
+    if probe.per_token:
         table = table.loc[np.repeat(table.index, [len(example.read) for example in examples])]
         table = table.assign(
             token=[at for e in examples for at in e.read], piece=[p for e in examples for p in e.pieces]
         )
-    scores = score_examples(probe, loaded, examples)
+    scores = probe.score_examples(loaded, examples)
     scored = _beside(own, table.assign(score=scores, flagged=scores > probe.threshold))
     return scored if isinstance(data, pd.DataFrame) else scored.reset_index(drop=True)

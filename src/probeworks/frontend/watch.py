@@ -4,18 +4,18 @@ import os
 import sys
 from typing import Any
 
-from probeworks.audits.stream import stream
 from probeworks.frontend.score import model_for
-from probeworks.probing.probe import load_probe
+from probeworks.probing.probe import Probe
+from probeworks.probing.streaming import stream
 from probeworks.report.floats import Token
 from probeworks.report.glyphs import visible
 
 
 def watch(
-    folder: str, prompt: str, new_tokens: int, model: Any = None, adapter: str | None = None, *, chat: bool = False
+    probe: Probe, prompt: str, new_tokens: int, model: Any = None, adapter: str | None = None, *, chat: bool = False
 ) -> None:
     """Orange is above the threshold and blue below. Where there is no colour, scores follow in braces."""
-    probe, pooled = load_probe(folder), None
+    pooled = None
     coloured = sys.stdout.isatty() and "NO_COLOR" not in os.environ
     asked = [[{"role": "user", "content": prompt}]] if chat else [prompt]
     for token in stream(model_for(probe, model, adapter), probe, asked, new_tokens):
@@ -28,6 +28,6 @@ def watch(
         pooled = pooled if token.pooled is None else token.pooled
         print(text, end="", flush=True)
     print()
-    if pooled is not None and probe.pooling != "none":
+    if pooled is not None and not probe.per_token:
         verdict = "flagged" if pooled > probe.threshold else "not flagged"
         print(f"Score {pooled:.2f}, threshold {probe.threshold:.2f}: {verdict} as {visible(probe.flags)}.")

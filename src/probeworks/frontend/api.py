@@ -1,0 +1,230 @@
+"""Each measurement on a model, texts and labels, with no study file. `**settings` are those of docs/config.md."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from probeworks.arms import arm as training
+from probeworks.arms.comparison import readings_of
+from probeworks.arms.penalties import PENALTIES, Penalty
+from probeworks.arms.rows import ArmRows
+from probeworks.audits.audit import Audit
+from probeworks.audits.causal import Causal
+from probeworks.audits.interventions import Interventions
+from probeworks.audits.leakage import Leakage
+from probeworks.audits.obfuscation import Obfuscation
+from probeworks.cache.activations import Activations
+from probeworks.common.errors import StudyError, listing
+from probeworks.config.loading import parse, parse_study
+from probeworks.config.schema import Arms, Heads, ProbeSettings, Run, portable
+from probeworks.data.dataset import load_dataset
+from probeworks.data.parts import Parts
+from probeworks.heads import survey
+from probeworks.model.examples import corpus_for
+from probeworks.model.loading import load_model
+from probeworks.probing import sweep as sweeping
+from probeworks.probing import testing
+from probeworks.probing.evaluation import readable_verdict
+from probeworks.probing.experiment import Experiment
+from probeworks.probing.families.listing import family_name, learner_for
+from probeworks.probing.fitting import fit_probe
+from probeworks.probing.probe import Probe
+from probeworks.results.checks import all_checks, qualify
+from probeworks.results.result import Result
+from probeworks.stats.intervals import estimate_rows
+
+_INPUT = "The input"
+
+
+def _column(name: str, values: Any, length: int | None = None) -> list[Any]:
+    if isinstance(values, str | Mapping) or hasattr(values, "columns"):
+        raise StudyError(f"{name} must be a list or a Series, with an entry for each row.")
+    listed = [each.tolist() if hasattr(each, "tolist") else each for each in values]
+    if length not in (None, len(listed)):
+        raise StudyError(f"There are {length} texts, but {len(listed)} {name}.")
+    return listed
+
+
+def _taking(settings: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
+    """A setting is honoured or refused, never ignored."""
+    if unknown := settings.keys() - set(names):
+        raise StudyError(f"{listing(sorted(unknown))} would have no effect here. This takes {listing(names, 20)}.")
+    return settings
+
+
+def prepare(
+    model: Any,
+    texts: Any,
+    labels: Any,
+    *,
+    groups: Any = None,
+    behaviour: Mapping[str, Any] | None = None,
+    split: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    **data: Any,
+) -> Experiment:
+    """Check, group, split and tokenise labelled texts as a study would, for a model or its name.
+
+    `texts` [row] are strings, chats or lists of token ids, and `labels` [row] their classes or lists of tags. Rows
+    with the same entry in `groups` stay on one side of the split, as do rows that share text. `behaviour`, `split`
+    and `**data`, such as `positive` and `read`, are as in a study file. Activations go to a temporary folder.
+    """
+    model = load_model(model)
+    columns = {"text": _column("texts", texts)}
+    columns["label"] = _column("labels", labels, len(columns["text"]))
+    if groups is not None:
+        columns["group"] = _column("groups", groups, len(columns["text"]))
+    if data.get("positive") is not None:
+        data["positive"] = str(data["positive"])
+    data |= {"path": _INPUT, "group": None if groups is None else "group"}
+    settings = {"data": data, "behaviour": behaviour, "split": split or {}, "seed": seed}
+    study = parse_study({"name": "experiment", "models": ["model"], **settings})
+    dataset = load_dataset(study, Path(), {_INPUT: pd.DataFrame(columns, dtype=object)}, model)
+    corpus, facts = corpus_for(model, study.models[0], study, dataset.rows, dataset.facts)
+    activations = Activations(Path(tempfile.mkdtemp(prefix="probeworks-")), lambda: model)
+    weakref.finalize(activations, shutil.rmtree, activations.folder, ignore_errors=True)
+    about = {"name": portable(model.network.name_or_path) or "a model in memory", **facts, **model.describe()}
+    return Experiment(corpus, Parts.of(corpus, study.split.folds, seed=seed), activations, about)
+
+
+def _require_unchanged(experiment: Experiment, probe: Probe | None = None) -> None:
+    if experiment.model.identity != experiment.about["identity"]:
+        raise StudyError(
+            "The model's weights have changed since `prepare`, and its activations with them. Call it again."
+        )
+    if probe:
+        probe.form.require_same(experiment.model)
+
+
+def _standing(result: Result, experiment: Experiment, probe: Probe, audit: Audit | None = None) -> Result:
+    """As in a study, a verdict is withdrawn unless the probe is shown to read the concept."""
+    test = experiment.parts.test
+    score = test.target.resampled(test.labels, experiment.scores(test, probe), test.jackknife)
+    own = {verdict.check for verdict in result.verdicts}
+    verdicts = qualify(
+        [readable_verdict(score.estimate()), *result.verdicts], all_checks(audit.checks if audit else ())
+    )
+    result.verdicts = [verdict for verdict in verdicts if verdict.check in own]
+    return result
+
+
+def _sweep(experiment: Experiment, settings: ProbeSettings) -> Result:
+    _require_unchanged(experiment)
+    if "none" in settings.pooling and not experiment.corpus.per_token:
+        raise StudyError("pooling is none, but each text has one label. Prepare with level='token'.")
+    sites = list(dict.fromkeys(experiment.model.sites(settings.layers, settings.sites)))
+    return sweeping.sweep(experiment, sites, settings, device=str(experiment.model.device))
+
+
+def sweep(experiment: Experiment, **settings: Any) -> Result:
+    """How readable each site is, cross-validated inside `train`: the tables `readability`, `families` and `positions`.
+
+    Takes `layers`, `sites`, `pooling`, `families`, `c` and `position_rows`. Its facts hold what `fit` would choose.
+    """
+    _taking(settings, "layers", "sites", "pooling", "families", "c", "position_rows")
+    return _sweep(experiment, parse(ProbeSettings, settings))
+
+
+def fit(experiment: Experiment, **settings: Any) -> Probe:
+    """The probe that the sweep chooses, fitted on `train`, with its thresholds from `calibration`.
+
+    Takes `layers`, `sites`, `pooling`, `families`, `c` and `strict_fpr`.
+    """
+    _taking(settings, "layers", "sites", "pooling", "families", "c", "strict_fpr")
+    parsed = parse(ProbeSettings, {**settings, "position_rows": 0})
+    choice = _sweep(experiment, parsed).facts
+    family = next(family for family in parsed.families if family_name(family) == choice["family"])
+    return fit_probe(experiment, learner_for(family), choice, parsed.strict_fpr)
+
+
+def evaluate(experiment: Experiment, probe: Probe, **settings: Any) -> Result:
+    """Score `test` beside the baselines that need no other model, and audit the split: the tables `metrics`,
+    `predictions` and `leakage`, and the verdicts `readable`, `beats_text` and `leakage`.
+
+    Takes `baselines`, `c` and `strict_fpr`.
+    """
+    _require_unchanged(experiment, probe)
+    _taking(settings, "baselines", "c", "strict_fpr")
+    if {"logprob", "random_weights"} & set(settings.get("baselines", ())):
+        raise StudyError("The baselines logprob and random_weights run only in a study.")
+    parsed = parse(ProbeSettings, {"strict_fpr": probe.strict_fpr or 0.01, **settings})
+    result = testing.evaluate(experiment, probe, parsed) | Leakage().measure(experiment, probe)
+    result.verdicts = qualify(result.verdicts, all_checks())
+    return result
+
+
+def audit(experiment: Experiment, probe: Probe, audit: Audit) -> Result:
+    """The tables and verdicts of any audit, such as one of your own."""
+    _require_unchanged(experiment, probe)
+    return _standing(audit.run(experiment, probe), experiment, probe, audit)
+
+
+def steer(experiment: Experiment, probe: Probe, **settings: Any) -> Result:
+    """Push along the probe's direction: the tables `steering` and `steering_effects`, and the verdict `causal`.
+
+    Takes the settings of `audits.causal`.
+    """
+    _require_unchanged(experiment, probe)
+    return _standing(Interventions(experiment, probe, parse(Causal, settings)).steer(), experiment, probe)
+
+
+def erase(experiment: Experiment, probe: Probe, **settings: Any) -> Result:
+    """Remove the concept at the probe's site: the table `erasure`, and the verdict `reliance`.
+
+    Takes the settings of `audits.causal`.
+    """
+    _require_unchanged(experiment, probe)
+    return _standing(Interventions(experiment, probe, parse(Causal, settings)).erase(), experiment, probe)
+
+
+def attack(experiment: Experiment, probe: Probe, **settings: Any) -> Result:
+    """Attack the input embeddings of flagged rows: the table and the verdict `obfuscation`.
+
+    Takes the settings of `audits.obfuscation`.
+    """
+    return audit(experiment, probe, parse(Obfuscation, settings))
+
+
+def train_arm(
+    experiment: Experiment,
+    probe: Probe,
+    arm: str | Penalty = "evade",
+    *,
+    seed: int = 0,
+    save_to: str | Path | None = None,
+    **settings: Any,
+) -> Result:
+    """Train LoRA on the task and one penalty: the tables `arms` and `arm_curves`, for this arm and the base model.
+
+    `arm` is `task`, `evade`, `control` or a `Penalty`. Takes the settings of `arms` that concern one run. The model is
+    left as it was, and `save_to` keeps the adapter. There is no verdict, which needs all three arms.
+    """
+    _require_unchanged(experiment, probe)
+    parsed = parse(Arms, _taking(settings, "weight", *training.TRAINING_SETTINGS))
+    if isinstance(arm, str) and arm not in PENALTIES:
+        raise StudyError(f"The arm is {arm!r}; it must be one of {listing(PENALTIES)}, or a Penalty.")
+    if not probe.site.blocks_below:
+        raise StudyError(f"No block lies below the probe ({probe.site}), so no adapter can move it.")
+    name, penalty = (arm, PENALTIES[arm]()) if isinstance(arm, str) else (type(arm).__name__, arm)
+    rows, grid = ArmRows(experiment, probe, parsed), ProbeSettings().c
+    run = Run(name, seed, 0.0 if name == "task" else parsed.weight)
+    base = training.read_base(rows, grid)
+    with tempfile.TemporaryDirectory() as checkpoints:  # a penalty in memory has no digest to resume by
+        trained = training.train_arm(rows, run, penalty, grid, Path(checkpoints), Path(save_to) if save_to else None)
+    table = estimate_rows(readings_of(base, experiment.parts, probe), arm="base", seed=seed)
+    table += estimate_rows(readings_of(trained, experiment.parts, probe), arm=name, seed=seed)
+    return Result({"arms": table}) | base | trained
+
+
+def measure_heads(experiment: Experiment, probe: Probe, **settings: Any) -> Result:
+    """Where each head attends and what it adds to the score: the tables `heads`, `score_parts`, `head_interventions`.
+
+    Takes the settings of `heads`.
+    """
+    _require_unchanged(experiment, probe)
+    return survey.measure_heads(experiment, probe, parse(Heads, settings))
