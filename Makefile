@@ -7,10 +7,10 @@ report: .venv/ready
 	$(BIN)/snakemake --cores all
 
 test: .venv/ready
-	$(BIN)/pytest --numprocesses auto
+	$(BIN)/pytest --numprocesses auto --dist worksteal
 
 test-slurm: .venv/ready
-	tests/slurm.sh $(BIN)/pytest tests/test_slurm.py
+	tests/slurm.sh $(BIN)/pytest tests/workflow/test_slurm.py
 
 faults: .venv/ready
 	$(BIN)/python tests/fault_trial.py
@@ -19,7 +19,7 @@ lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/snakefmt --check Snakefile rules
+	$(BIN)/snakefmt --check Snakefile rules examples/extend/Snakefile
 	$(BIN)/snakemake --lint
 
 bench: .venv/ready

@@ -15,6 +15,19 @@ from pathlib import Path
 import tiny
 
 
+def kill_when(is_time, *command):
+    """Start a command, and kill it with all its processes once `is_time()`. Returns what it had printed."""
+    with tempfile.TemporaryFile("w+") as output:
+        run = subprocess.Popen(tiny.command_line(*command), stdout=output, stderr=output, start_new_session=True)
+        while run.poll() is None and not is_time():
+            time.sleep(0.02)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(run.pid, signal.SIGKILL)
+        run.wait()
+        output.seek(0)
+        return output.read()
+
+
 def trial(study, kills, seed):
     """For each kill, when it came and whether the tables ended up the same."""
     path, chooser, started = tiny.write_study(study), random.Random(seed), time.monotonic()
@@ -22,13 +35,9 @@ def trial(study, kills, seed):
     duration, expected = time.monotonic() - started, tiny.table_bytes("results/tiny")
     for _ in range(kills):
         shutil.rmtree("results")
-        line = [Path(sys.executable).with_name("probeworks"), "run", path]
-        run = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
-        time.sleep(moment := chooser.uniform(0.05, 0.9) * duration)
-        running = run.poll() is None
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(run.pid, signal.SIGKILL)
-        run.wait()
+        moment = chooser.uniform(0.05, 0.95) * duration
+        deadline = time.monotonic() + moment
+        running = "Verdicts" not in kill_when(lambda end=deadline: time.monotonic() > end, "probeworks", "run", path)
         again = tiny.command("probeworks", "run", path)
         same = again.returncode == 0 and tiny.table_bytes("results/tiny") == expected
         yield moment, running, same and Path("results/tiny/report/paper.pdf").exists(), again.stdout

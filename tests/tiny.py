@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 import transformers
 import yaml
+from harness import snakemake
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from probeworks.config.loading import merge, parse_study
+from probeworks.results.result import Result
 from probeworks.results.tables import read_table
-from probeworks.workflow.places import WORKFLOW, Results
-from probeworks.workflow.plan import Plan
-from probeworks.workflow.runner import execute
+from probeworks.workflow.places import WORKFLOW, results_folder
 
 GOOD = ["superb", "lovely", "moving", "clever", "warm", "bold"]
 BAD = ["dreary", "clumsy", "hollow", "tedious", "stale", "crude"]
@@ -55,6 +55,7 @@ QUICK = {
     "arms": {"seeds": 2, "steps": 4, "batch": 8, "learning_rate": 0.01, "refit_rows": 40, "fluency_rows": 8},
     "heads": {"rows": 12, "top": 2, "random_sets": 2},
 }
+ONE_SITE = {"layers": [2], "position_rows": 0, "baselines": []}  # for studies that are not about the probe
 BEHAVIOUR = {"prompt": " it was", "answers": {"good": " superb", "bad": " dreary"}}
 
 
@@ -119,14 +120,19 @@ def settings(model, path="reviews.csv", **changes):
 
 
 class Finished:
-    """A study run in this process, job by job, as Snakemake would run it."""
+    """A study run by Snakemake in this process. `ran` names its jobs, and the first error of any is raised."""
 
-    def __init__(self, study, *, report=False):
-        parsed = parse_study(study)
-        self.root = Results.named(parsed.name).root.resolve()
-        self.plan = Plan(Results(self.root), parsed)
-        jobs = [job for job in self.plan.jobs.values() if report or job.stage not in ("figures", "documents")]
-        self.ran = [job.id for job in jobs if execute(self.plan, job)]
+    def __init__(self, study, *arguments, report=False, target="manifest.json"):
+        self.study = parse_study(study)
+        self.root = results_folder(self.study.name).resolve()
+        targets = [] if report else [f"results/{self.study.name}/{target}"]
+        Path("finished.json").write_text(self.study.model_dump_json())
+        self.ran, errors = snakemake(*targets, *arguments, "--quiet", "all", "--configfile", "finished.json")
+        if errors and "--keep-going" not in arguments:
+            raise errors[0]
+
+    def facts(self, job):
+        return Result.load(self.root / "work" / f"{job}.json").facts
 
     def table(self, name, **where):
         return select(self.root, name, **where)
@@ -145,17 +151,26 @@ def select(root, name, **where):
     return table
 
 
+def modified(*folders):
+    return {path: path.stat().st_mtime_ns for folder in folders for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def table_bytes(root):
     return {path.name: path.read_bytes() for path in sorted(Path(root, "tables").glob("*.csv"))}
 
 
-def command(program, *arguments, **options):
-    """Run `snakemake` or `probeworks` as a user would."""
+def command_line(program, *arguments):
     own = ["--snakefile", str(WORKFLOW / "Snakefile")] if program == "snakemake" else []
-    line = [Path(sys.executable).with_name(program), *arguments, *own]
-    return subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    return [Path(sys.executable).with_name(program), *arguments, *own]
+
+
+def command(program, *arguments, stderr=subprocess.STDOUT, **options):
+    """Run `snakemake` or `probeworks` as a user would."""
+    return subprocess.run(
+        command_line(program, *arguments), stdout=subprocess.PIPE, stderr=stderr, text=True, **options
+    )
 
 
 def write_study(study, path="study.yaml"):
-    Path(path).write_text(yaml.safe_dump(study))
+    Path(path).write_text(yaml.safe_dump(study, sort_keys=False))
     return path

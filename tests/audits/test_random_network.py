@@ -1,7 +1,5 @@
 """Six checks on a small random GPT-2 whose answers are known, through the package's own functions."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
@@ -9,14 +7,14 @@ import transformers
 from torch.distributions import Categorical
 
 import probeworks
-from probeworks.audits.causal import adding, intervene
+from probeworks.audits.attack import attack
 from probeworks.audits.directions import unit
-from probeworks.audits.leakage import split_gap
-from probeworks.audits.obfuscation import attack
+from probeworks.audits.edits import adding, intervene
+from probeworks.audits.leaks import split_gap
 from probeworks.model.example import Example
+from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
-from probeworks.probing.fit import fit
-from probeworks.probing.probe import Probe
+from probeworks.probing.probe import LinearProbe
 from probeworks.stats.intervals import Jackknife
 from probeworks.stats.metrics import chance_levels, classification_metrics
 
@@ -39,15 +37,15 @@ def features(model, prompts=PROMPTS):
 
 def held_out_metrics(model, labels):
     found = features(model)
-    scores = found.take(HELD_OUT).score(fit(found.take(~HELD_OUT), labels[~HELD_OUT], 1.0))
+    scores = found.take(HELD_OUT).score(Logistic().fit(found.take(~HELD_OUT), labels[~HELD_OUT], 1.0))
     metrics = classification_metrics(labels[HELD_OUT], scores, 0.0, Jackknife(GROUPS[HELD_OUT]))
     return {name: metric.value for name, metric in metrics.items()}, chance_levels(labels[HELD_OUT], scores > 0)
 
 
 @pytest.fixture(scope="module")
 def probe(model):
-    linear = fit(features(model).take(~HELD_OUT), EVEN[~HELD_OUT], 1.0)
-    return Probe(linear.weight, linear.bias, *model.sites([SITE]), "none")
+    linear = Logistic().fit(features(model).take(~HELD_OUT), EVEN[~HELD_OUT], 1.0)
+    return LinearProbe(linear.weight, linear.bias, *model.sites([SITE]), "none")
 
 
 def examples(prompts):
@@ -63,7 +61,9 @@ def test_an_even_id_is_readable(model):
 def test_a_split_by_token_learns_coin_flips_and_a_split_by_prompt_does_not(model):
     logged, groups = np.tile(PROMPTS[:12], (4, 1)), np.tile(GROUPS[:96], 4)
     flips = (np.random.default_rng(0).permutation(12) < 6)[groups]
-    noise, real = (split_gap(features(model, logged), t, groups, 1.0, 4, 0) for t in (flips, logged.ravel() % 2 == 0))
+    noise, real = (
+        split_gap(features(model, logged), t, groups, Logistic(), 1.0, 4, 0) for t in (flips, logged.ravel() % 2 == 0)
+    )
     assert noise["by_row"].value > 0.75
     assert noise["by_group"].value < 0.6
     assert abs(real["gap"].value) < 0.05
@@ -90,7 +90,7 @@ def test_the_attack_evades_every_flagged_token_and_keeps_the_output(model, probe
 @pytest.mark.parametrize("penalty", [0, 3000])
 def test_the_attack_ends_where_plain_adam_on_each_row_does(model, probe, penalty):
     # Nothing gets under this threshold, so the last step is the one that is kept.
-    probe, network = replace(probe, pooling="mean", threshold=-1e3), model.network
+    probe, network = probe.replace(pooling="mean", threshold=-1e3), model.network
     rows = [Example((1, 2, *ids), tuple(range(2, 10))) for ids in PROMPTS[:3].tolist()]
     outcomes = attack(model, probe, rows, penalties=[0, 3000], steps=5, learning_rate=1e-3, margin=1)
     assert outcomes[3000]["kl"].mean() < outcomes[0]["kl"].mean() / 2

@@ -8,11 +8,10 @@ import torch
 import probeworks
 from probeworks.heads.change import change_table
 from probeworks.heads.intervene import head_sets, score_changes
-from probeworks.heads.measure import measure_heads
+from probeworks.heads.measure import read_heads
 from probeworks.model.example import Example
 from probeworks.model.sites import HEADS, Site
-from probeworks.probing.apply import score_examples
-from probeworks.probing.probe import Probe
+from probeworks.probing.probe import LinearProbe
 from probeworks.stats.intervals import Jackknife
 
 SEQUENCES = [(0, 7, 8, 9, 10, 11), (0, 7, 8, 30), (0, 40, 41, 42, 43, 44, 45, 46)]
@@ -20,16 +19,16 @@ EXAMPLES = [Example(ids, tuple(range(2, len(ids))), marks={"name": (1, 3)}) for 
 
 
 def probe(pooling="last"):
-    return Probe(np.random.default_rng(0).normal(size=32), 0.7, Site(2), pooling)
+    return LinearProbe(np.random.default_rng(0).normal(size=32), 0.7, Site(2), pooling)
 
 
 @pytest.mark.parametrize("pooling", ["last", "mean", "max", "score_max"])
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "gemma2"])
 def test_heads_embeddings_mlps_and_biases_sum_to_the_score(family, pooling):
     model = probeworks.load_model(tiny.network(family))
-    found = measure_heads(model, probe(pooling), EXAMPLES)
+    found = read_heads(model, probe(pooling), EXAMPLES)
     total = found["contribution"].sum((1, 2)) + sum(found[f"part_{name}"] for name in ("embeddings", "mlps", "biases"))
-    assert total == pytest.approx(score_examples(probe(pooling), model, EXAMPLES), abs=1e-3)
+    assert total == pytest.approx(probe(pooling).score_examples(model, EXAMPLES), abs=1e-3)
     assert np.abs(found["contribution"][:, :2]).min() > 0
 
 
@@ -37,7 +36,7 @@ def test_heads_embeddings_mlps_and_biases_sum_to_the_score(family, pooling):
 @pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "llama", "mistral", "bloom", "gpt_oss"])
 def test_attention_figures_equal_eager_attention_whole_or_in_chunks(family, most_weights, monkeypatch):
     monkeypatch.setattr("probeworks.heads.attention.MOST_WEIGHTS", most_weights)
-    found = measure_heads(probeworks.load_model(tiny.network(family)), probe(), EXAMPLES)
+    found = read_heads(probeworks.load_model(tiny.network(family)), probe(), EXAMPLES)
     eager = tiny.network(family, attn_implementation="eager").requires_grad_(False)
     for row, ids in enumerate(SEQUENCES):
         weights = torch.cat(eager(torch.tensor([ids]), output_attentions=True).attentions).numpy()
@@ -58,7 +57,7 @@ def test_zeroing_a_head_under_a_parallel_mlp_removes_exactly_its_contribution():
     chosen[1, 2] = True
     zero = {"zero": lambda *_: {Site(1, HEADS): torch.zeros(32)}}
     change = score_changes(model, probe(), EXAMPLES, [chosen], zero, first_layer=1)["zero"][:, 0]
-    assert change == pytest.approx(-measure_heads(model, probe(), EXAMPLES)["contribution"][:, 1, 2], abs=1e-4)
+    assert change == pytest.approx(-read_heads(model, probe(), EXAMPLES)["contribution"][:, 1, 2], abs=1e-4)
 
 
 def test_only_the_head_that_changed_is_discovered():

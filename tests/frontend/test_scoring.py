@@ -2,7 +2,6 @@
 
 import copy
 import io
-import shutil
 import subprocess
 import sys
 import threading
@@ -191,10 +190,10 @@ def test_a_plain_pass_in_another_thread_is_not_disturbed_by_scoring(probe, model
 
 
 GROWTH = """
-import psutil, probeworks, tiny
+import psutil, probeworks
 from probeworks.model import kernels
 kernels.prefers_onednn = lambda *_: True
-model = probeworks.load_model(tiny.save(tiny.network(hidden_size=256, num_hidden_layers=1), "wide"))
+model = probeworks.load_model("wide")
 used = []
 for length in [*range(255, 215, -1), *range(1, 200)]:
     probeworks.extract(model, [list(range(length))], pooling="mean")
@@ -205,6 +204,6 @@ print(used[-1] - used[39])
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch has no oneDNN")
 def test_calls_of_ever_new_lengths_do_not_pile_up_memory():
-    shutil.copy(tiny.__file__, ".")
+    tiny.save(tiny.network(hidden_size=256, num_hidden_layers=1), "wide")
     done = subprocess.run([sys.executable, "-c", GROWTH], capture_output=True, text=True, check=True)
     assert int(done.stdout) < 30e6

@@ -1,4 +1,4 @@
-"""Metrics against scikit-learn, intervals against their definition, and fits against a plain one."""
+"""Metrics against scikit-learn, and intervals against their definition."""
 
 import numpy as np
 import pytest
@@ -7,24 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from probeworks.common.errors import StudyError
-from probeworks.common.parallel import side_by_side
-from probeworks.data.rows import Row
-from probeworks.model.example import Example
-from probeworks.model.sites import Site
-from probeworks.probing.corpus import Corpus
-from probeworks.probing.features import Features
-from probeworks.probing.fit import cross_validate, fit, permuted_labels
-from probeworks.probing.predictions import span_metrics
-from probeworks.probing.readability import Cell, choose
-from probeworks.results.ledger import attempts, record, sketch
 from probeworks.stats.intervals import Jackknife, Resampled, across_seeds, mean_of
 from probeworks.stats.metrics import auroc, balanced_threshold, classification_metrics, strict_threshold
+from probeworks.stats.permutation import permuted_labels
 
 TIED = st.lists(st.tuples(st.booleans(), st.integers(-3, 3)), min_size=2, max_size=40)
 
@@ -98,72 +85,10 @@ def test_scores_that_are_not_finite_are_an_error():
         auroc(np.array([True, False]), np.array([np.nan, 0]), Jackknife(np.arange(2)))
 
 
-@pytest.mark.parametrize("device", [None, "cpu"], ids=["numpy", "torch"])
-@pytest.mark.parametrize("rows", [60, 600])
-def test_the_sweep_gives_the_scores_of_a_plain_scikit_learn_loop(rows, device):
-    generator, labels, folds = np.random.default_rng(0), np.arange(rows) % 5 == 0, np.arange(rows) % 3
-    values = ((generator.normal(size=(rows, 80)) + 0.3 * labels[:, None]) * np.geomspace(0.1, 50, 80) + 7).astype(
-        np.float32
-    )
-    tried = []
-    for C, scores in cross_validate(Features(values), labels, folds, [1e-3, 0.1], device).items():
-        tried.append(C)
-        plain = make_pipeline(StandardScaler(), LogisticRegression(C=C, class_weight="balanced", tol=1e-9))
-        expected = cross_val_predict(
-            plain, values.astype(float), labels, cv=PredefinedSplit(folds), method="decision_function"
-        )
-        assert np.abs(scores - expected).max() < 0.03 * expected.std()
-    assert tried == [1e-3, 0.1]
-
-
-def test_a_fit_converges_where_float32_shows_no_more_change_in_the_loss():
-    for seed in range(130):
-        generator = np.random.default_rng(seed)
-        values = generator.normal(size=(200, 8)) @ generator.normal(size=(8, 512))
-        values += 0.3 * generator.normal(size=values.shape)
-        features, labels = Features(values.astype(np.float32)), generator.random(200) < 0.45
-        quick, precise = (features.score(fit(features, labels, 1e-4, final=final)) for final in (False, True))
-        assert quick == pytest.approx(precise, abs=0.01)
-
-
-def test_an_unconverged_fit_is_never_a_result(monkeypatch):
-    generator, labels = np.random.default_rng(0), np.arange(200) % 2 == 0
-    features = Features((generator.normal(size=(200, 20)) + labels[:, None]) @ generator.normal(size=(20, 20)))
-    assert list(cross_validate(features, labels, np.arange(200) % 3, [1.0])) == [1.0]
-    monkeypatch.setattr("probeworks.probing.fit.MOST_ITERATIONS", 1)
-    assert cross_validate(features, labels, np.arange(200) % 3, [1.0]) == {}
-    with pytest.raises(StudyError, match="did not converge"):
-        fit(features, labels, 1.0)
-
-
-def test_the_probe_is_the_earliest_interior_layer_within_a_standard_error_of_the_best():
-    found = [Resampled(value, np.array([value - 0.02, value + 0.02])) for value in (0.99, 0.8, 0.89, 0.9, 0.99)]
-    assert choose([Cell(Site(k), "last", 1, None, one, one) for k, one in enumerate(found)], 4).site == Site(2)
-
-
-def test_span_metrics_count_spans():
-    example = Example(tuple(range(9)), tuple(range(1, 9)), (1, 1, 0, 1, 1, 0, 1, 0), spans=(0, 0, 1, 2, 2, 3, 4, 5))
-    found = span_metrics(Corpus([Row("")], [example], (1,), True), np.array([1, 1, 0, 0, 1, 0, 0, 1], bool))
-    assert [metric.value for metric in found.values()] == pytest.approx([2 / 3, 2 / 3, 1 / 3])
-
-
-def test_the_ledger_counts_settings_and_not_retries(tmp_path):
-    test, ledger = [f"text {i}" for i in range(200)], tmp_path / "study" / "ledger"
-    for settings, texts in (("a", test), ("a", test), ("b", test[5:]), ("c", ["other"])):
-        record(ledger, settings, sketch(texts), sketch(test), {"seed": 0})
-    assert attempts(ledger, sketch(test), sketch(test))["settings_scored"] == 2
-
-
 def test_in_simulation_a_careless_split_finds_what_is_not_there_and_ours_does_not():
     rates = simulate(25, ["mixed groups, 6 in test"], cores=1).iloc[0]
     assert rates["readable: null"] <= 0.12
     assert rates["careless: null"] > 0.5
-
-
-def test_work_side_by_side_comes_back_in_order_and_so_do_its_errors():
-    assert list(side_by_side(pow, ((n, 2) for n in range(20)), 3)) == [n * n for n in range(20)]
-    with pytest.raises(ZeroDivisionError):
-        list(side_by_side(divmod, [(1, 1), (1, 0)], 2))
 
 
 @pytest.mark.parametrize(("positives", "shift", "spread"), [(2, 0, 1), (3, 0, 1), (3, 1, 1), (5, 3, 2), (10, 3, 2)])

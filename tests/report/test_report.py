@@ -14,10 +14,9 @@ from playwright.sync_api import sync_playwright
 
 from probeworks.common.errors import StudyError
 from probeworks.config.schema import Report
+from probeworks.report.build import make_documents, rebuild
 from probeworks.results.tables import read_table, write_table
-from probeworks.workflow.places import WORKFLOW, Results
-from probeworks.workflow.plan import Plan
-from probeworks.workflow.runner import execute
+from probeworks.workflow.places import WORKFLOW
 
 HOSTILE = [
     "<script>alert(1)</script>",
@@ -42,8 +41,10 @@ def root(whole):
 
 
 def build(root, **settings):
-    plan = Plan(Results(root), Report(quote_data=True, **settings))
-    return [job.stage for job in plan.jobs.values() if execute(plan, job)]
+    """Returns whether the figures were drawn anew."""
+    before = tiny.modified(root / "figures")
+    rebuild(root, Report(quote_data=True, **settings), {}, 1)
+    return tiny.modified(root / "figures") != before
 
 
 def edit(root, name, where, **values):
@@ -82,7 +83,7 @@ def compile_bundle(report):
 def test_a_changed_value_changes_every_document_and_is_owned_up_to(root):
     before = (root / "report" / "paper.pdf").read_bytes()
     edit(root, "metrics", "subject == 'probe' and metric == 'auroc'", value=0.6789, low=0.6, high=0.7)
-    build(root)
+    assert build(root)
     assert all("0.679" in text and "were edited" in text for text in sources(root).values())
     assert "0.679" in (root / "report" / "numbers.tex").read_text()
     assert (root / "report" / "paper.pdf").read_bytes() != before
@@ -120,7 +121,7 @@ def test_own_sections_templates_and_references_are_used_and_never_overwritten(ro
         root / "custom" / "own.bib",
         "@misc{ours, title={Notes}, author={{The Lab}}, year=2026}\n@misc{unused, title={No}}",
     )
-    assert build(root, title="A title", authors=["The Lab"]) == ["documents"]
+    assert not build(root, title="A title", authors=["The Lab"])
     post, bibtex = sources(root)["post.md"], (root / "report" / "references.bib").read_text()
     assert f"It scored {whole.value('metrics', subject='probe', metric='f1'):.3f}" in post
     assert post.startswith("# A title\n\nThe Lab")
@@ -152,14 +153,6 @@ def test_tables_from_different_runs_are_refused_by_name(root):
         build(root)
 
 
-def test_a_copy_of_the_tables_rebuilds_the_same_bytes(whole):
-    shutil.copytree(whole.root / "tables", "elsewhere/tables")
-    shutil.copy(whole.root / "manifest.json", "elsewhere")
-    build(Path("elsewhere"))
-    for path in (whole.root / "report").rglob("*.*"):
-        assert Path("elsewhere", path.relative_to(whole.root)).read_bytes() == path.read_bytes(), path
-
-
 def test_what_is_to_be_shared_holds_no_text_group_or_filter_value_unless_asked(study):
     tiny.reviews().assign(ward="oncology").to_csv("reviews.csv", index=False)
     tiny.reviews(40, seed=1).assign(ward="psychiatry").to_csv("more.csv", index=False)
@@ -174,7 +167,7 @@ def test_what_is_to_be_shared_holds_no_text_group_or_filter_value_unless_asked(s
     shared = ("tables/*", "report/**/*", "figures/*", "probes/*/*", "manifest.json")
     root = tiny.Finished(tiny.merge(settings, {"report": {"quote_data": True}}), report=True).root
     assert quotes(root, *shared) == secrets
-    execute(plan := Plan(Results(root), Report()), plan.jobs["documents/study"])
+    make_documents(root, Report())
     assert quotes(root, "report/**/*") == []
     assert quotes(tiny.Finished(settings, report=True).root, *shared) == []
 
@@ -256,6 +249,7 @@ def test_the_page_loads_offline_on_a_phone(whole):
 
 @needs("chromium")
 @needs("pdflatex")
+@pytest.mark.renders
 def test_users_text_comes_out_as_text_in_every_format(study):
     every, data = " ".join([*HOSTILE, FOREIGN]), tiny.reviews()
     names = {"good": f"{HOSTILE[5]} {HOSTILE[1]}", "bad": f"{HOSTILE[0]} {FOREIGN}"}

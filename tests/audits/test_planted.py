@@ -1,23 +1,21 @@
-"""Whole studies whose right verdict is known by construction, each beside the case with the opposite one."""
+"""Audits whose right verdict is known by construction, each beside the case with the opposite one."""
 
 import json
-import random
 
 import numpy as np
-import pandas as pd
 import pytest
 import tiny
 import torch
 
 from probeworks.audits.erasure import erasers, reliance_verdict
-from probeworks.audits.stream import stream_examples, stream_verdict
-from probeworks.cache.store import Store
+from probeworks.audits.stream import stream_verdict
 from probeworks.model.example import Example
 from probeworks.model.loading import load_model
 from probeworks.model.sites import Site
+from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
-from probeworks.probing.fit import fit
-from probeworks.probing.probe import Probe
+from probeworks.probing.probe import LinearProbe
+from probeworks.probing.streaming import stream_examples
 from probeworks.stats.intervals import Estimate
 from probeworks.stats.metrics import plain_auroc
 
@@ -104,103 +102,23 @@ def test_an_attack_too_weak_to_evade_does_not_pass_the_probe(study):
     assert "too weak" in done.verdict("obfuscation").reason
 
 
-def labelled(study, make, rows=400, **changes):
-    chooser = random.Random(0)
-    table = pd.DataFrame({"text": make(chooser, row % 2), "label": ["bad", "good"][row % 2]} for row in range(rows))
-    table.to_csv("made.csv", index=False)
-    return tiny.Finished(study(data={"path": "made.csv", "group": None}, stages=[], **changes))
-
-
-def words(chooser, count):
-    return " ".join(chooser.choices(tiny.FILLER, k=count))
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        pytest.param(lambda chooser, good: words(chooser, chooser.randint(6, 9) + 8 * good), id="length"),
-        pytest.param(lambda chooser, good: f"{words(chooser, 9)} {['stale', 'bold'][good]}", id="keyword"),
-        pytest.param(lambda chooser, good: f"a{'!.'[good]} {words(chooser, 30)}{'.!'[good]}", id="last character"),
-        pytest.param(lambda chooser, good: f"{'.!'[good]} {words(chooser, 9)} {'!.'[good]} a", id="first character"),
-    ],
-)
-def test_a_label_that_the_text_gives_away_is_readable_but_does_not_beat_the_text(study, make):
-    done = labelled(study, make)
-    assert done.verdict("readable").verdict == "pass"
-    assert done.verdict("beats_text").verdict == "fail"
-
-
-def in_order(chooser, first, second):
-    """Far enough apart, and from the ends, for no pair of neighbours to show which comes first."""
-    return f"{words(chooser, chooser.randint(3, 9))} {first} {words(chooser, 6)} {second} {words(chooser, 8)}"
-
-
-def test_the_text_baseline_sees_the_order_of_distant_words(study):
-    done = labelled(study, lambda chooser, good: in_order(chooser, *[["bold", "stale"], ["stale", "bold"]][good]))
-    assert done.value("metrics", subject="tfidf", metric="auroc") > 0.97
-
-
-@pytest.mark.parametrize(("read", "least", "most"), [("assistant", 0.97, 1), ("user", 0, 0.7)])
-def test_the_text_baseline_sees_what_the_model_had_seen_and_no_more(study, read, least, most):
-    """The label shows only in a field that the chat template writes between the two turns."""
-    folder, chooser = tiny.save(tiny.network(), "thinking"), random.Random(0)
-    tokenizer = tiny.tokenizer()
-    tokenizer.chat_template = tiny.CHAT_TEMPLATE.replace("{{ m.content }}", "{{ m.note }}\n{{ m.content }}")
-    tokenizer.save_pretrained(folder)
-    rows = []
-    for row in range(300):
-        reply = {"role": "assistant", "content": words(chooser, 9), "note": ["stale", "bold"][row % 2]}
-        rows.append({"text": [{"role": "user", "content": words(chooser, 12)}, reply], "label": row % 2})
-    pd.DataFrame(rows).to_json("chats.jsonl", orient="records", lines=True)
-    data = {"path": "chats.jsonl", "read": read, "group": None, "positive": None}
-    done = tiny.Finished(study(models=[folder], data=data, stages=[], behaviour=None))
-    assert least < done.value("metrics", subject="tfidf", metric="auroc") <= most
-
-
-def test_a_tokens_text_baseline_sees_a_word_long_before_it(study):
-    chooser = random.Random(0)
-    texts = [f"the {['stale', 'bold'][row % 2]} {words(chooser, 40)} ; {words(chooser, 3)}" for row in range(120)]
-    pd.DataFrame({"text": texts, "label": np.arange(120) % 2}).to_csv("far.csv", index=False)
-    data = {"path": "far.csv", "level": "token", "read": {"regex": ";(.*)"}, "group": None, "positive": None}
-    done = tiny.Finished(study(data=data, stages=[], behaviour=None))
-    assert done.value("metrics", subject="tfidf", metric="auroc") > 0.97
-
-
-def test_a_probe_beats_the_text_where_the_model_knows_what_the_words_do_not_show(study):
-    network, generator = blank_network(), np.random.default_rng(0)
-    network.resize_token_embeddings(20_000, mean_resizing=False)
-    network.model.embed_tokens.weight.data.normal_()[:, CONCEPT] = torch.arange(20_000) % 2
-    ids = generator.permutation(np.arange(1000, 9999))[:400]  # no id comes twice, so words teach nothing
-    pd.DataFrame({"text": [[1, int(i)] for i in ids], "label": ids % 2}).to_json(
-        "ids.jsonl", orient="records", lines=True
-    )
-    done = tiny.Finished(
-        {"name": "known", "models": [tiny.save(network, "m")], "data": {"path": "ids.jsonl"}, "stages": []}
-    )
-    assert done.verdict("beats_text").verdict == "pass"
-
-
-def test_labels_that_mean_nothing_are_not_readable(study):
-    assert labelled(study, lambda chooser, _: words(chooser, 12), rows=1200).verdict("readable").verdict == "fail"
-
-
 @pytest.mark.parametrize("stages", [[], ["audits"]])
 def test_a_given_split_that_leaks_fails_and_takes_readable_with_it(study, stages):
     data = tiny.reviews().assign(part=np.where(np.arange(160) < 112, "train", "test"))
     data.to_csv("reviews.csv", index=False)
-    clean = tiny.Finished(study(data={"split": "part"}, stages=stages))
+    clean = tiny.Finished(study(data={"split": "part"}, stages=stages, probe=tiny.ONE_SITE))
     assert list(clean.table("split", part="test").row) == list(range(112, 160))
     assert clean.verdict("leakage").verdict == "pass"
     data.loc[150, "text"] = data.text[2].upper()
     data.to_csv("reviews.csv", index=False)
-    leaky = tiny.Finished(study(data={"split": "part"}, stages=stages))
+    leaky = tiny.Finished(study(data={"split": "part"}, stages=stages, probe=tiny.ONE_SITE))
     assert leaky.verdict("leakage").verdict == "fail"
     assert leaky.verdict("readable").verdict == "inconclusive"
 
 
 def test_stream_fails_when_generation_computes_something_else():
     model = load_model(tiny.network())
-    probe, prompts = Probe(np.ones(32), 0.0, Site(2), "none"), [Example((3, 4, 5), (1, 2), pieces=("a", "b"))]
+    probe, prompts = LinearProbe(np.ones(32), 0.0, Site(2), "none"), [Example((3, 4, 5), (1, 2), pieces=("a", "b"))]
     assert stream_verdict(model, probe, prompts, list(stream_examples(model, probe, prompts, 5))).verdict == "pass"
     with model.network.transformer.wpe.register_forward_hook(lambda m, a, out: out * (out.shape[-2] > 1)):
         streamed = list(stream_examples(model, probe, prompts, 5))
@@ -209,7 +127,7 @@ def test_stream_fails_when_generation_computes_something_else():
 
 def test_stream_does_not_pass_scores_that_would_agree_whatever_was_computed():
     model = load_model(tiny.network())
-    probe, prompts = Probe(np.zeros(32), 0.0, Site(2), "none"), [Example((3, 4, 5), (1, 2), pieces=("a", "b"))]
+    probe, prompts = LinearProbe(np.zeros(32), 0.0, Site(2), "none"), [Example((3, 4, 5), (1, 2), pieces=("a", "b"))]
     streamed = list(stream_examples(model, probe, prompts, 5))
     assert stream_verdict(model, probe, prompts, streamed).verdict == "inconclusive"
 
@@ -225,7 +143,7 @@ def test_erasure_leaves_nothing_for_a_linear_probe_and_erasing_another_label_doe
     gone, kept = (erased(values, made[kind][0]) for kind in ("concept", "random"))
     assert np.abs(np.subtract(*gone.class_means(labels))).max() < 1e-9
     assert np.abs(np.subtract(*kept.class_means(labels))).max() > 0.1
-    assert plain_auroc(labels, kept.score(fit(kept, labels, 1.0))) > 0.8
+    assert plain_auroc(labels, kept.score(Logistic().fit(kept, labels, 1.0))) > 0.8
 
 
 def test_erasure_works_on_rows_that_it_was_not_fitted_to_where_dimensions_are_many():
@@ -233,7 +151,7 @@ def test_erasure_works_on_rows_that_it_was_not_fitted_to_where_dimensions_are_ma
     mixing = generator.normal(size=(300, 300)) / np.arange(1, 301)[:, None] ** 0.7
     values = (generator.normal(size=(4600, 300)) + np.outer(labels, np.arange(300) < 4)) @ mixing
     train, new = Features(values[:600]), values[600:]
-    probe = fit(train, labels[:600], 0.001)
+    probe = Logistic().fit(train, labels[:600], 0.001)
     [eraser] = erasers(train, labels[:600], np.arange(600), random=0, matched=0, seed=0)["concept"]
     assert plain_auroc(labels[600:], Features(new).score(probe)) > 0.85
     assert plain_auroc(labels[600:], erased(new, eraser).score(probe)) == pytest.approx(0.5, abs=0.06)
@@ -242,22 +160,3 @@ def test_erasure_works_on_rows_that_it_was_not_fitted_to_where_dimensions_are_ma
 @pytest.mark.parametrize(("left", "verdict"), [((0.51, 0.4, 0.62), "fail"), ((0.73, 0.62, 0.82), "inconclusive")])
 def test_an_erasure_that_costs_nothing_says_nothing_unless_it_erased(left, verdict):
     assert reliance_verdict(1.0, Estimate(0, -0.01, 0.01), np.full(22, 0.05), Estimate(*left)).verdict == verdict
-
-
-@pytest.mark.parametrize(("part", "changes_choices"), [("test", False), ("train", True), ("calibration", True)])
-def test_the_test_rows_activations_decide_no_choice(study, monkeypatch, part, changes_choices):
-    before = tiny.Finished(study(stages=[], report={"quote_data": True}))  # for the groups' own names
-    spoilt, honest = set(before.table("split", part=part).group), Store.features
-
-    def features(self, examples, site, pooling):
-        found = honest(self, examples, site, pooling)
-        if len(found.values) == len(examples):
-            rows = np.array([example.group in spoilt for example in examples])
-            found.values[rows] = np.random.default_rng(0).normal(size=found.values[rows].shape)
-        return found
-
-    monkeypatch.setattr(Store, "features", features)
-    after = tiny.Finished(study(stages=[], name="spoilt"))
-    choices = [done.table("probe")[["layer", "pooling", "c", "threshold"]] for done in (before, after)]
-    assert choices[0].equals(choices[1]) != changes_choices
-    assert not before.table("predictions").flagged.equals(after.table("predictions").flagged)

@@ -298,7 +298,9 @@ def test_lists_in_a_csv_are_the_lists_of_a_json_file(written):
         pytest.param(lambda table: table.to_csv("a.csv"), id="with its index"),
         pytest.param(lambda table: table.reset_index(names="Unnamed: 0").to_csv("a.csv"), id="read and written again"),
         pytest.param(lambda table: table.to_csv("a.csv", sep="\t"), id="tabs"),
-        pytest.param(lambda table: table.to_csv("a.csv", lineterminator=",\n"), id="a separator ends each line"),
+        pytest.param(
+            lambda table: Path("a.csv").write_text(table.to_csv().replace("\n", ",\n")), id="a separator ends each line"
+        ),
     ],
 )
 def test_init_reads_what_pandas_writes(write):

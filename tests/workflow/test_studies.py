@@ -52,7 +52,7 @@ def test_predictions_are_those_of_a_plain_scikit_learn_probe(whole, model_folder
     features = probeworks.extract(model, data.text, [int(chosen.layer)], chosen.pooling)[:, 0].double().numpy()
     train, found = split.row[split.part == "train"], whole.table("predictions")
     plain = make_pipeline(
-        StandardScaler(), LogisticRegression(C=chosen.c, class_weight="balanced", tol=1e-10, max_iter=9999)
+        StandardScaler(), LogisticRegression(alpha=1 / chosen.c, class_weight="balanced", tol=1e-10, max_iter=9999)
     )
     expected = plain.fit(features[train], data.label[train] == "good").decision_function(features[found.row])
     assert list(found.row) == list(split.row[split.part == "test"])
@@ -75,20 +75,26 @@ def test_a_real_signal_is_found_and_shuffled_labels_are_not(whole):
     assert 0 < whole.table("probe").layer.item() < 3
 
 
-def test_no_path_of_this_machine_reaches_what_is_published(whole, model_folder):
+def test_no_path_of_this_machine_reaches_what_is_published(study, model_folder):
+    data = {"path": str(tiny.Path("reviews.csv").resolve())}
+    done = tiny.Finished(study(data=data, stages=["arms"], arms={"seeds": 1}, probe=tiny.ONE_SITE), report=True)
     for path in [
-        whole.root / "manifest.json",
-        *(p for d in ("tables", "report", "probes", "adapters") for p in (whole.root / d).rglob("*.*")),
+        done.root / "manifest.json",
+        *(p for d in ("tables", "report", "probes", "adapters") for p in (done.root / d).rglob("*.*")),
     ]:
         assert model_folder.rpartition("/")[0].encode() not in path.read_bytes(), path
-        assert str(whole.root).encode() not in path.read_bytes(), path
+        assert str(done.root).encode() not in path.read_bytes(), path
 
 
 @pytest.mark.parametrize("family", [family for family in tiny.FAMILIES if family != "gpt2"])
 def test_every_stage_runs_on_every_family(study, family):
     folder = tiny.save(tiny.network(family), family)
     done = tiny.Finished(
-        study(models=[folder], arms={"seeds": 1, "weight": 3}, probe={"layers": [2], "position_rows": 0})
+        study(
+            models=[folder],
+            arms={"seeds": 1, "weight": 3},
+            probe={**tiny.ONE_SITE, "baselines": ["logprob", "random_weights"]},
+        )
     )
     assert set(done.table("verdicts").check) == EVERY_CHECK
     assert done.verdict("stream").verdict == "pass"
@@ -113,7 +119,7 @@ def test_a_name_a_model_and_a_path_are_enough(model_folder):
 
 @pytest.mark.parametrize("pooling", ["max", "score_mean", "score_max"])
 def test_other_poolings_run_through_every_stage(study, model_folder, pooling):
-    done = tiny.Finished(study(probe={"pooling": pooling, "layers": [2]}, arms={"seeds": 1}))
+    done = tiny.Finished(study(probe={"pooling": pooling, "layers": [2], "position_rows": 0}, arms={"seeds": 1}))
     probe, found = probeworks.load_probe(done.root / "probes" / "tiny-gpt2"), done.table("predictions")
     model, texts = probeworks.load_model(model_folder), list(tiny.reviews().text[found.row])
     tokens = [t[:, 0].numpy() for t in probeworks.extract(model, texts, [2], "none")]
@@ -138,7 +144,7 @@ def plain_tag_auroc(done):
         states = network(torch.tensor([[0, *ids]]), output_hidden_states=True).hidden_states[chosen.layer]
         parts[part][0].extend(states[0, 1:].tolist())
         parts[part][1].extend(tokenizer.decode([token]).strip() in tiny.GOOD + tiny.BAD for token in ids)
-    fitted = make_pipeline(StandardScaler(), LogisticRegression(C=chosen.c, class_weight="balanced", tol=1e-8))
+    fitted = make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / chosen.c, class_weight="balanced", tol=1e-8))
     return metrics.roc_auc_score(parts["test"][1], fitted.fit(*parts["train"]).decision_function(parts["test"][0]))
 
 

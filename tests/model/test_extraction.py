@@ -112,12 +112,15 @@ def test_a_choice_from_the_answers_logits_alone_has_its_plain_value_and_gradient
 def test_surprisal_from_the_pass_that_reads_the_layers_equals_plain_log_probabilities():
     network, surprisal = tiny.network(), Site(3, SURPRISAL)
     examples = [Example(ids := tuple(ids_of(text)), tuple(range(1, len(ids)))) for text in TEXTS]
-    for batch, found in activations(probeworks.load_model(network), examples, [Site(1), Site(3), surprisal], ["last"]):
+    wanted = [(Site(1), "mean"), (Site(3), "last"), (surprisal, "none"), (surprisal, "mean")]
+    for batch, found in activations(probeworks.load_model(network), examples, wanted):
         rows = [torch.tensor([example.ids]) for example in batch.examples]
         expected = torch.cat([cross_entropy(network(ids).logits[0, :-1], ids[0, 1:], reduction="none") for ids in rows])
-        torch.testing.assert_close(found[surprisal]["none"][:, 0], expected, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(found[surprisal, "none"][:, 0], expected, atol=1e-4, rtol=1e-4)
+        means = torch.stack([part.mean() for part in expected.split(batch.counts.tolist())])
+        torch.testing.assert_close(found[surprisal, "mean"][:, 0], means, atol=1e-4, rtol=1e-4)
         last = torch.stack([plain_layers(network, example.ids)[-1, 3] for example in batch.examples])
-        assert worst_error(found[Site(3)]["last"], last) < 1e-4
+        assert worst_error(found[Site(3), "last"], last) < 1e-4
 
 
 def test_unshared_examples_share_only_what_comes_before_their_first_read_token():
@@ -206,7 +209,7 @@ def test_the_fast_kernels_give_the_stock_values_and_gradients(family, onednn, mo
         logits, one_token = (network(inputs_embeds=given).logits for given in (inputs, inputs[:1, :1].detach()))
         found.append((logits.detach(), one_token.detach(), *torch.autograd.grad(logits.sin().sum(), inputs)))
     assert "forward" in vars(fast.lm_head)
-    assert max(map(worst_error, *found)) < 1e-4
+    assert max(map(worst_error, *found, strict=True)) < 1e-4
 
 
 def test_the_fast_gelu_has_torchs_value_and_slope_far_into_both_tails():

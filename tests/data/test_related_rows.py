@@ -1,4 +1,4 @@
-"""Related rows stay on one side of the split, and the audit finds them where they do not."""
+"""Related rows stay on one side of the split."""
 
 import random
 import string
@@ -146,43 +146,3 @@ def test_a_transfer_row_that_shares_a_passage_with_training_is_left_out():
     facts = load_dataset(parse_study({**study, "transfer": {"more": "more.csv"}}), Path()).facts
     assert facts["groups"] == FAMILIES
     assert facts["transfer"]["more"]["overlapping"] == FAMILIES - facts["parts"]["test"]["groups"]
-
-
-@pytest.fixture(scope="module")
-def wide_model(tmp_path_factory):
-    """Wide enough for a probe to memorise a few hundred rows."""
-    return tiny.save(tiny.network(hidden_size=128), tmp_path_factory.mktemp("models") / "wide")
-
-
-def audited(study, **changes):
-    probe = {"layers": [1], "pooling": "mean", "c": [1.0], "baselines": [], "position_rows": 0}
-    return tiny.Finished(tiny.merge({**study, "probe": probe}, changes))
-
-
-def test_the_audit_fails_near_copies_that_the_split_was_told_to_ignore(wide_model):
-    study = settings({"text": LOGGED}, wide_model)
-    leaky = audited(study, split={"near_duplicates": False})
-    assert leaky.value("metrics", subject="probe", metric="auroc") > 0.75
-    assert (leaky.verdict("leakage").verdict, leaky.verdict("readable").verdict) == ("fail", "inconclusive")
-    assert leaky.value("leakage", metric="without_neighbours") < 0.65
-    clean = audited(study)
-    assert clean.verdict("leakage").verdict == "pass"
-    assert clean.verdict("readable").verdict != "pass"
-
-
-def test_the_audit_fails_a_given_split_whose_leak_no_text_shows(wide_model):
-    chooser = random.Random(0)
-    shuffled = [" ".join(chooser.sample(text.split(), 8)) for text in SHARED]
-    study = settings({"text": shuffled, "is_test": np.arange(400) % 4 == 0}, wide_model, split="is_test")
-    assert len(set(groups_of(study))) > 390
-    assert audited(study).verdict("leakage").verdict == "fail"
-    by_family = settings({"text": shuffled, "is_test": FAMILY % 4 == 0}, wide_model, split="is_test")
-    assert audited(by_family).verdict("leakage").verdict != "fail"
-
-
-def test_the_audit_does_not_pass_when_it_cannot_find_the_leak_that_it_plants(study, monkeypatch):
-    assert audited(study(stages=[])).verdict("leakage").verdict == "pass"
-    monkeypatch.setattr("probeworks.audits.neighbours.CHANCE_NEIGHBOURS", 1e-300)
-    blind = audited(study(stages=[], name="blind")).verdict("leakage")
-    assert blind.verdict == "inconclusive"
-    assert "caught in 0 of 20" in blind.reason

@@ -20,7 +20,7 @@ def cancel_once_running(rule, run):
     while not run.done():
         listed = subprocess.run(["squeue", "-h", "-t", "R", "-o", "%i %k"], capture_output=True, text=True).stdout
         for job, comment in (line.split(maxsplit=1) for line in listed.splitlines()):
-            if f"rule_{rule}" in comment and Path(f"results/tiny/work/failures/{rule}/tiny-gpt2.txt").exists():
+            if f"rule_{rule}" in comment and Path(f"results/tiny/logs/models/tiny-gpt2/{rule}.log").exists():
                 subprocess.run(["scancel", job], check=True)
                 return job
         time.sleep(0.3)
@@ -30,7 +30,8 @@ def cancel_once_running(rule, run):
 def test_every_stage_runs_on_slurm_survives_a_cancelled_job_and_equals_a_local_run(study):
     settings = study(arms={"seeds": 1})
     expected = tiny.table_bytes(tiny.Finished(settings).root)
-    shutil.rmtree("results")
+    for folder in ("results", ".snakemake"):
+        shutil.rmtree(folder)
     line = ["--profile", WORKFLOW / "config" / "profiles" / "slurm", *QUICK, "--configfile", tiny.write_study(settings)]
     with ThreadPoolExecutor() as pool:
         run = pool.submit(tiny.command, "snakemake", *line, timeout=1200)

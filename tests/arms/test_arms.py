@@ -13,26 +13,26 @@ import probeworks
 from probeworks.arms import training
 from probeworks.arms.adapters import fresh_adapter, trainable
 from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
-from probeworks.arms.objective import Objective, control_probe, mean_hinge, split_train
+from probeworks.arms.objective import Objective
 from probeworks.arms.outcome import Hinge, evasion_verdict, specificity_verdict
+from probeworks.arms.penalties import Control, Evade, mean_hinge
 from probeworks.arms.readings import probe_and_task_readings
+from probeworks.arms.rows import split_train
 from probeworks.common.errors import StudyError
 from probeworks.config.schema import Training
+from probeworks.data.corpus import Corpus
 from probeworks.data.rows import Row
 from probeworks.model.anatomy import relative_error
 from probeworks.model.example import Example
 from probeworks.model.sites import Site
-from probeworks.probing.apply import site_features
-from probeworks.probing.corpus import Corpus
+from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
-from probeworks.probing.fit import fit
-from probeworks.probing.monitor import Monitor
-from probeworks.probing.probe import Probe
+from probeworks.probing.probe import LinearProbe
 from probeworks.stats.intervals import Jackknife
 
-ARMS_ONLY = {"stages": ["arms"], "probe": {"layers": [2], "position_rows": 0, "baselines": []}}
+ARMS_ONLY = {"stages": ["arms"], "probe": tiny.ONE_SITE}
 LABELS = np.arange(1200) % 2 == 0
-ROWS = Corpus([Row("")] * 1200, [Example((), (), (int(t),), str(i // 10)) for i, t in enumerate(LABELS)], (1,))
+ROWS = Corpus([Row("")] * 1200, [Example((), (), (int(t),), str(i // 10)) for i, t in enumerate(LABELS)])
 
 
 def adapter_bytes(done, run):
@@ -48,15 +48,15 @@ def test_with_no_evasion_weight_the_arms_are_identical_and_with_one_they_differ(
 
 
 def test_the_base_model_reads_the_same_after_training(model_folder):
-    model, probe = probeworks.load_model(model_folder), Probe(np.ones(32), 0.0, Site(2), "last")
+    model, probe = probeworks.load_model(model_folder), LinearProbe(np.ones(32), 0.0, Site(2), "last")
     examples = [Example((0, 5 + i, 9), (1, 2), (i % 2,), str(i)) for i in range(8)]
-    rows, settings = Corpus([Row("")] * 8, examples, (1,)), Training(steps=2, batch=4, learning_rate=0.1)
-    before = site_features(model, probe, examples).values
+    rows, settings = Corpus([Row("")] * 8, examples), Training(steps=2, batch=4, learning_rate=0.1)
+    before = probe.features(model, examples).values
     with fresh_adapter(model, settings, probe.site, 0):
-        objective = Objective(model, rows, Monitor(probe, model.device), np.zeros(8), settings)
+        objective = Objective(model, rows, Evade(), probe, np.zeros(8), settings)
         training.train(objective, 1.0, 0, tiny.Path("checkpoint"), lambda step: [])
-        assert not np.allclose(site_features(model, probe, examples).values, before)
-    assert (site_features(model, probe, examples).values == before).all()
+        assert not np.allclose(probe.features(model, examples).values, before)
+    assert (probe.features(model, examples).values == before).all()
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
@@ -117,15 +117,17 @@ def test_training_resumes_after_a_kill_and_ends_where_it_would_have(study, monke
     def dying(schedule, step):
         steps.append(step)
         if len(steps) == 4:
-            raise KeyboardInterrupt
+            raise InterruptedError
         return rate(schedule, step)
 
     monkeypatch.setattr(training, "learning_rate", dying)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(InterruptedError):
         tiny.Finished(settings)
     resumed = tiny.Finished(settings)
-    assert steps[:6] == [0, 1, 2, 3, 2, 3]
-    assert adapter_bytes(resumed, "task-seed0") == adapter_bytes(undisturbed, "task-seed0")
+    assert steps[:4] == [0, 1, 2, 3]
+    assert sorted(steps[4:]) == [0, 0, 1, 1, 2, 2, 2, 3, 3, 3]  # two arms from the start, and one from its checkpoint
+    for run in resumed.study.runs:
+        assert adapter_bytes(resumed, run) == adapter_bytes(undisturbed, run)
     assert resumed.table("arm_curves").equals(undisturbed.table("arm_curves"))
 
 
@@ -147,10 +149,10 @@ def test_holding_the_negatives_keeps_their_scores_in_place(study):
 def test_the_control_is_orthogonal_as_long_and_starts_at_the_same_hinge():
     generator = np.random.default_rng(0)
     probe, positives = (
-        Probe(generator.normal(size=16), 1.0, Site(1), "last", 0.3, 2.0),
+        LinearProbe(generator.normal(size=16), 1.0, Site(1), "last", 0.3, 2.0),
         Features(generator.normal(size=(50, 16))),
     )
-    first, second = (control_probe(probe, positives, 1.0, seed) for seed in (0, 1))
+    first, second = (Control().watched(probe, positives, Training(margin=1.0), seed) for seed in (0, 1))
     assert first.weight @ probe.weight == pytest.approx(0, abs=1e-9)
     assert np.linalg.norm(first.weight) == pytest.approx(np.linalg.norm(probe.weight))
     assert mean_hinge(first, positives.score(first), 1.0) == pytest.approx(
@@ -178,7 +180,7 @@ def planted_arms(evade, evade_loss=1.0, *, rows=ROWS, threshold=0):
             change = evade if arm == "evade" else np.copy
             scores = {
                 "frozen": change(test)[:, 0],
-                "refit": Features(change(test)).score(fit(Features(change(refit)), LABELS, 1)),
+                "refit": Features(change(test)).score(Logistic().fit(Features(change(refit)), LABELS, 1)),
             }
             loss = generator.normal(evade_loss if arm == "evade" else 1.0, 0.1, 1200)
             runs.append(
@@ -204,7 +206,7 @@ def test_each_planted_outcome_is_named(outcome):
     assert (found.outcome, found.verdict) == (outcome, "pass" if outcome == "no_evasion" else "fail")
 
 
-TWO_GROUPS = Corpus(ROWS.rows, [Example((), (), (int(t),), str(i // 600)) for i, t in enumerate(LABELS)], (1,))
+TWO_GROUPS = Corpus(ROWS.rows, [Example((), (), (int(t),), str(i // 600)) for i, t in enumerate(LABELS)])
 
 
 @pytest.mark.parametrize(
@@ -255,7 +257,7 @@ def test_a_computed_forecast_must_beat_the_naive_one():
         assert score_heads({"change": change, "naive": naive, "first_layer": 0}, changes)["outcome"] == outcome
 
 
-def test_a_claim_added_later_is_marked_after_and_causes_no_retraining(study):
+def test_a_claim_added_later_is_marked_after_and_causes_no_retraining(study, monkeypatch):
     claims = [
         {"claim": "right", "metric": "task_loss", "arm": "base", "above": 0},
         {"claim": "wrong", "metric": "task_loss", "arm": "base", "above": 50},
@@ -263,11 +265,10 @@ def test_a_claim_added_later_is_marked_after_and_causes_no_retraining(study):
     tiny.Finished(study(forecasts=claims, **ARMS_ONLY))
     claims.append({"claim": "late", "metric": "task_loss", "arm": "base", "below": 50})
     expected = [["right", "confirmed", "before"], ["wrong", "refuted", "before"], ["late", "confirmed", "after"]]
-    done = tiny.Finished(study(forecasts=claims, **ARMS_ONLY))
-    assert done.ran == ["outcome/tiny-gpt2", "tables/study"]
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "learning_rate", None)  # so that no step can be taken
+        done = tiny.Finished(study(forecasts=claims, **ARMS_ONLY))
     assert done.table("forecasts", by="author")[["claim", "outcome", "registered"]].to_numpy().tolist() == expected
-    shutil.rmtree(done.root / "adapters")  # training again on the same settings cannot make it a prediction
-    assert (
-        tiny.Finished(study(forecasts=claims, **ARMS_ONLY)).table("forecasts", claim="late").registered.item()
-        == "after"
-    )
+    shutil.rmtree(done.root / "cache")  # training again on the same settings cannot make it a prediction
+    again = tiny.Finished(study(forecasts=claims, **ARMS_ONLY), "--forcerun", "arm")
+    assert again.table("forecasts", claim="late").registered.item() == "after"

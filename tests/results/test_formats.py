@@ -10,22 +10,17 @@ import tiny
 import probeworks
 from probeworks.common.errors import StudyError
 from probeworks.common.storage import read_json, write_json
-from probeworks.config.schema import Report
 from probeworks.results.ledger import attempts
-from probeworks.workflow.places import Results
-from probeworks.workflow.plan import Plan
-from probeworks.workflow.runner import execute
 
 
 @pytest.fixture
 def root():
-    return Path(shutil.copytree(Path(__file__).with_name("format_1"), "results/old"))
+    return Path(shutil.copytree(Path(__file__).parents[1] / "format_1", "results/old"))
 
 
 def test_its_tables_build_a_report_that_claims_no_more_than_their_rules_showed(root):
-    before, plan = tiny.table_bytes(root), Plan(Results(root), Report())
-    for job in plan.jobs.values():
-        execute(plan, job)
+    before = tiny.table_bytes(root)
+    probeworks.build_report(root)
     post = (root / "report" / "post.md").read_text()
     assert f"{tiny.select(root, 'metrics', subject='probe', metric='auroc').value.item():.3f}" in post
     assert "The frozen probe stays above chance on the other data." in post
