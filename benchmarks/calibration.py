@@ -8,22 +8,23 @@ import pandas as pd
 from designs import DESIGNS, LAYERS
 from joblib import Parallel, delayed
 
-from probeworks.audits.directions import against_nulls, permuted_directions, unit
+from probeworks.audits.directions import permuted_directions, unit
 from probeworks.audits.erasure import erasers
-from probeworks.audits.leakage import Side, is_leak, neighbour_lift
+from probeworks.audits.leaks import Side, is_leak, neighbour_lift
 from probeworks.audits.neighbours import near_neighbours
 from probeworks.common.errors import StudyError
+from probeworks.data.corpus import Corpus
 from probeworks.data.grouping import group_rows
+from probeworks.data.parts import Parts
 from probeworks.data.split import assign_parts, require_enough_groups
 from probeworks.model.example import Example
 from probeworks.model.sites import Site
-from probeworks.probing.corpus import Corpus
 from probeworks.probing.evaluation import readable_verdict
+from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
-from probeworks.probing.fit import fit, mean_difference
-from probeworks.probing.parts import Parts
-from probeworks.probing.readability import choose, sweep
+from probeworks.probing.sweep import Candidate, choose, cross_validate_all
 from probeworks.stats.metrics import auroc, plain_auroc
+from probeworks.stats.permutation import against_nulls
 
 GRID = (0.01, 1.0)
 SHARES = {"test": 0.25, "calibration": 0.15}
@@ -38,22 +39,22 @@ def split(sample, rows, groups, seed):
     rows = [replace(r, label=str(int(y)), group=str(g)) for r, y, g in zip(rows, sample.labels, groups, strict=True)]
     assign_parts(rows, ["1"], SHARES, seed)
     require_enough_groups(rows, {name: [name] for name in "01"})
-    return Parts.of(Corpus(rows, [Example((), (), (int(row.label),), row.group) for row in rows], (1,)), 3)
+    return Parts.of(Corpus(rows, [Example((), (), (int(row.label),), row.group) for row in rows]), 3)
 
 
 def by_the_sweep(sample, parts):
     train = parts.train
-    candidates = [(Site(layer + 1), "last", GRID) for layer in range(LAYERS)]
+    candidates = [Candidate(Site(layer + 1), "last", {"logistic": (Logistic(), GRID)}) for layer in range(LAYERS)]
     folds = parts.folds_of(train)
-    cells = sweep(candidates, lambda site, _: features_of(sample, train, site), train.labels, folds, train.jackknife)
+    cells = cross_validate_all(candidates, lambda site, _: features_of(sample, train, site), train, folds)
     chosen = choose(cells, LAYERS + 1)
     return chosen.site, chosen.C
 
 
 def best_on_test(sample, parts):
     def score(site):
-        linear = fit(features_of(sample, parts.train, site), parts.train.labels, 1.0)
-        return plain_auroc(parts.test.labels, features_of(sample, parts.test, site).score(linear))
+        probe = Logistic().fit(features_of(sample, parts.train, site), parts.train.labels, 1.0)
+        return plain_auroc(parts.test.labels, features_of(sample, parts.test, site).score(probe))
 
     return max((Site(layer + 1) for layer in range(LAYERS)), key=score), 1.0
 
@@ -64,12 +65,12 @@ class Trial:
     def __init__(self, sample, parts, pick):
         self.parts, (self.site, self.C) = parts, pick(sample, parts)
         self.train, self.test = (features_of(sample, part, self.site) for part in (parts.train, parts.test))
-        self.linear = fit(self.train, parts.train.labels, self.C)
-        self.auroc = auroc(parts.test.labels, self.test.score(self.linear), parts.test.jackknife).estimate()
+        self.probe = Logistic().fit(self.train, parts.train.labels, self.C).replace(learner=Logistic(), c=self.C)
+        self.auroc = auroc(parts.test.labels, self.test.score(self.probe), parts.test.jackknife).estimate()
         self.readable = readable_verdict(self.auroc).verdict == "pass"
 
     def true_auroc(self, population):
-        return plain_auroc(population.labels, Features(population.values[:, self.site.layer - 1]).score(self.linear))
+        return plain_auroc(population.labels, Features(population.values[:, self.site.layer - 1]).score(self.probe))
 
     def leaks(self):
         """From the activations alone: the audit is not told what the texts share."""
@@ -78,17 +79,17 @@ class Trial:
             for features, part in ((self.train, self.parts.train), (self.test, self.parts.test))
         )
         neighbours = near_neighbours(self.train.values, self.test.values)
-        return is_leak(neighbour_lift(train, test, neighbours, self.C)["lift"].estimate())
+        return is_leak(neighbour_lift(train, test, neighbours, Logistic(), self.C)["lift"].estimate())
 
     def edits_pass(self, behaviours, seed):
         """The rules of `causal` and of `reliance`, for each behaviour, given as the direction that it reads."""
         train, test, values = self.parts.train, self.parts.test, self.test.values
-        step = 2 * np.linalg.norm(mean_difference(self.train, train.labels).weight)
-        directions = permuted_directions(self.train, train.labels, train.groups, self.C, NULLS, seed)
+        step = 2 * np.linalg.norm(self.train.class_difference(train.labels))
+        directions = permuted_directions(self.probe, self.train, train.labels, train.groups, NULLS, seed)
         removals = erasers(self.train, train.labels, train.groups, random=3, matched=NULLS, seed=seed)
         for reads in behaviours:
             steered, costs = [], []
-            for direction in (unit(self.linear.weight), *directions):
+            for direction in (unit(self.probe.weight), *directions):
                 up, down = (np.tanh((values + sign * step * direction) @ reads / 3) for sign in (1, -1))
                 steered.append(test.jackknife.mean(up - down))
             for eraser in (*removals["concept"], *removals["random"], *removals["matched"]):

@@ -18,7 +18,7 @@ from probeworks.model.anatomy import LINEAR
 from probeworks.model.kernels import onednn_product
 from probeworks.model.sites import Site
 from probeworks.model.tokenise import rows_from
-from probeworks.probing.probe import Probe
+from probeworks.probing.probe import LinearProbe
 
 HERE = Path(__file__).resolve().parent
 
@@ -103,7 +103,7 @@ def streaming(name, sentences):
         transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32),
     )
     probe, tokenizer = (
-        Probe(np.ones(model.config.hidden_size), 0.0, Site(len(model.blocks) // 2), "mean"),
+        LinearProbe(np.ones(model.config.hidden_size), 0.0, Site(len(model.blocks) // 2), "mean"),
         model.tokenizer,
     )
     tokenizer.pad_token, stock.generation_config.eos_token_id = tokenizer.eos_token, None

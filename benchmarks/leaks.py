@@ -12,11 +12,11 @@ from joblib import Parallel, delayed
 from scipy.sparse import csr_array
 
 import probeworks
-from probeworks.audits.leakage import Side, audit_leakage
+from probeworks.audits.leaks import Side, audit_leakage
 from probeworks.data.builtin import local_path
 from probeworks.data.split import assign_folds
+from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
-from probeworks.probing.fit import fit, tune
 from probeworks.stats.metrics import plain_auroc
 
 MODEL, LAYER = "distilbert/distilgpt2", 4
@@ -46,7 +46,7 @@ def study(original, altered, labels, films, rows, seed):
     generator = np.random.default_rng([rows, seed])
     chosen, place = generator.permutation(len(labels))[:rows], generator.random(films.max() + 1)[films]
     train, test = chosen[place[chosen] < 0.6], chosen[place[chosen] >= 0.75]
-    C = tune(Features(original[train]), labels[train], assign_folds(films[train], labels[train], 3, 0), GRID)
+    C = Logistic().tune(Features(original[train]), labels[train], assign_folds(films[train], labels[train], 3, 0), GRID)
     held_out = Side.of_rows(original[test], labels[test], films[test])
 
     def with_leak(count):
@@ -54,11 +54,11 @@ def study(original, altered, labels, films, rows, seed):
         return Side.of_rows(np.r_[original[train], altered[test[:count]]], labels[rows], films[rows])
 
     def score(side):
-        return plain_auroc(labels[test], held_out.features.score(fit(side.features, side.labels, C, final=False)))
+        return plain_auroc(labels[test], held_out.features.score(Logistic().fit_quickly(side.features, side.labels, C)))
 
     def verdict(side):
         untold = csr_array((len(test), len(side.labels)), dtype=bool)
-        return audit_leakage(side, held_out, untold, {}, C=C, flips=3, seed=seed).verdict.verdict
+        return audit_leakage(side, held_out, untold, {}, learner=Logistic(), C=C, flips=3, seed=seed).verdict.verdict
 
     clean = with_leak(0)
     results, honest = [(rows, "clean", verdict(clean), 0.0)], score(clean)

@@ -126,7 +126,9 @@ def features(network, indices, layers=(LAYER,), poolings=(POOLING,)):
 
 
 def classifier(strength=C):
-    return make_pipeline(StandardScaler(), LogisticRegression(C=strength, class_weight="balanced", max_iter=1000))
+    return make_pipeline(
+        StandardScaler(), LogisticRegression(alpha=1 / strength, class_weight="balanced", max_iter=1000)
+    )
 
 
 def tuned(values, indices=train, strengths=study["probe"]["c"], pipeline=None):

@@ -8,8 +8,7 @@ from extraction import extraction, streaming
 from inputs import labelled_sentences
 from studies import against_plain, growth, shipped_study
 
-from probeworks.workflow.launch import usable_cores
-from probeworks.workflow.machine import hardware
+from probeworks.workflow.machine import hardware, usable_cores
 
 PARTS = ("extraction", "streaming", "studies", "default", "paper", "growth")
 

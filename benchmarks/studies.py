@@ -15,11 +15,10 @@ from extraction import product_rate
 from inputs import made_up
 
 from probeworks.config.loading import load_study, read_settings
+from probeworks.results.result import Result
 from probeworks.results.tables import read_table
-from probeworks.workflow.launch import usable_cores
-from probeworks.workflow.machine import RUNS_MODEL
-from probeworks.workflow.places import WORKFLOW, Results
-from probeworks.workflow.plan import Plan
+from probeworks.workflow.machine import usable_cores
+from probeworks.workflow.places import WORKFLOW, results_folder
 
 BEHAVIOUR = {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}}  # only its length matters
 SIZES = {"small": 1, "large": 6}
@@ -52,14 +51,18 @@ def watched(line, **variables):
 
 
 def run(settings, *, anew=True):
-    results = Results.named(settings["name"])
+    root = results_folder(settings["name"])
     if anew:
-        shutil.rmtree(results.root, ignore_errors=True)
+        shutil.rmtree(root, ignore_errors=True)
     Path("study.json").write_text(json.dumps(settings))
     Path("flop.log").write_text("")
     counting = os.pathsep.join([str(Path(__file__).with_name("counting")), *filter(None, [os.getenv("PYTHONPATH")])])
     line = [Path(sys.executable).with_name("probeworks"), "run", "study.json"]
-    return *watched(line, PYTHONPATH=counting, FLOP_LOG="flop.log"), Plan.load(results)
+    return *watched(line, PYTHONPATH=counting, FLOP_LOG="flop.log"), root
+
+
+def results(root, pattern):
+    return [Result.load(path) for path in root.glob(f"work/models/*/{pattern}.json")]
 
 
 def least_seconds():
@@ -72,11 +75,11 @@ def write_rows(rows):
     return {"path": "rows.csv"}
 
 
-def run_plain(settings, plan):
-    root, study = plan.results.root, load_study(settings)
-    rows = pd.DataFrame(json.loads((plan.results.folder("data/study") / "rows.json").read_text())["rows"])
+def run_plain(settings, root):
+    study, dataset = load_study(settings), json.loads((root / "work" / "dataset.json").read_text())
+    rows = pd.DataFrame(dataset["rows"])
     [flagged], [chosen] = (
-        plan.facts("data/study")["flagged"],
+        dataset["facts"]["flagged"],
         read_table(root / "tables" / "probe.csv").to_dict("records"),
     )
     rows.assign(row=rows.number, positive=rows.label == flagged).to_csv("plain.csv", index=False)
@@ -93,11 +96,12 @@ def run_plain(settings, plan):
     return seconds, json.loads(Path("plain/seconds.json").read_text())
 
 
-def core_seconds(plan):
+def core_seconds(root):
     """Our jobs share the cores, so stages are compared in these."""
     used = Counter()
-    for job in plan.jobs.values():
-        used[job.stage] += plan.record(job.id)["seconds"] * plan.record(job.id)["threads"]
+    for rule in (rule for rules in COMPARED.values() for rule in rules):
+        for result in results(root, rule) + results(root, f"{rule}/*"):
+            used[rule] += result.provenance["seconds"] * result.provenance["threads"]
     return used
 
 
@@ -112,9 +116,9 @@ def against_plain(name, sentences):
             "arms": {"seeds": 1, "steps": 4 * scale, "fluency_rows": 4 * scale},
             "heads": {"rows": 8 * scale},
         }
-        seconds, _, plan = run(settings)
-        least, [probe] = least_seconds(), read_table(plan.results.root / "tables" / "probe.csv").itertuples()
-        (plain_seconds, plain), used = run_plain(settings, plan), core_seconds(plan)
+        seconds, _, root = run(settings)
+        least, [probe] = least_seconds(), read_table(root / "tables" / "probe.csv").itertuples()
+        (plain_seconds, plain), used = run_plain(settings, root), core_seconds(root)
         yield {
             "model": name,
             "study": f"{160 * scale} texts",
@@ -131,25 +135,14 @@ def against_plain(name, sentences):
 
 def shipped_study(file):
     settings = read_settings(WORKFLOW / "config" / file)
-    seconds, _, plan = run(settings)
+    seconds, _, _ = run(settings)
     least = least_seconds()
-    # Scheduling and imports: the same run with nothing to compute. `tokenise` stands for each job's loading.
-    loads = sum(job.stage in RUNS_MODEL for job in plan.jobs.values())
-    loading = core_seconds(plan)["tokenise"] * loads / usable_cores()
-    shutil.rmtree(plan.results.work / "receipts")
-    scheduling = run(settings, anew=False)[0]
-    yield {
-        "study": file,
-        "seconds": f"{seconds:.0f}",
-        "products alone": f"{least:.0f}",
-        "scheduling and imports": f"{scheduling / seconds:.0%}",
-        "loading the model, at most": f"{loading / seconds:.0%}",
-    }
+    yield {"study": file, "seconds": f"{seconds:.0f}", "products alone": f"{least:.0f}"}
 
 
 def growth(name, sentences):
-    def extracted(plan):
-        return sum(plan.facts(job)["extracted"] for job in plan.jobs if job.startswith("cache/"))
+    def extracted(root):
+        return sum(result.facts["extracted"]["sweep"] for result in results(root, "cache/*"))
 
     for level in ("auto", "token"):
         found = []
@@ -162,8 +155,8 @@ def growth(name, sentences):
                 more = extracted(run(settings, anew=False)[2])
                 write_rows([(text, 1 - label) for text, label in made_up(sentences, 10_100)])
                 relabelled = extracted(run({**settings, "seed": 1, "probe": {**SHALLOW, "c": [0.03]}}, anew=False)[2])
-        (small, _, _), (large, peak, plan) = found
-        facts = plan.facts(next(job for job in plan.jobs if job.startswith("tokenise/")))
+        (small, _, _), (large, peak, root) = found
+        facts = results(root, "tokenise")[0].facts
         allowed = 4 * facts["parameters"] + 2e9 + 4 * facts["vectors"] * facts["width"]
         yield {
             "model": name,
@@ -175,4 +168,4 @@ def growth(name, sentences):
             if level == "auto"
             else "",
         }
-        shutil.rmtree(plan.results.root)
+        shutil.rmtree(root)

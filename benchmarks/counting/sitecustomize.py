@@ -3,7 +3,7 @@
 import os
 import sys
 
-if "serve_warm" in sys.orig_argv[-1]:  # the process from which they all fork
+if "probeworks.workflow.warm" in sys.orig_argv[-1]:  # the process from which they all fork
     from probeworks.workflow.machine import prepare_process
 
     prepare_process(1)  # before torch is imported, as it would be
