@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
+lazy from tqdm import tqdm
 
 lazy from probeworks.config.schema import ModelSpec
 
@@ -35,6 +37,7 @@ def prepare_process(threads: int) -> None:
     os.environ["SCIPY_ARRAY_API"] = "1"  # lets scikit-learn fit on a GPU; scipy reads it on import
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch's large tensors then cost far fewer page faults
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "0" if sys.stderr.isatty() else "1")
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a job that ends at once would be warned about
 
 
 def _visible_gpus() -> list[str]:
