@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from planted import ANSWER, CONCEPT, SIGN, blank_network
 
 from probeworks.audits.erasure import erasers, reliance_verdict
 from probeworks.audits.stream import stream_verdict
@@ -19,19 +20,8 @@ from probeworks.probing.streaming import stream_examples
 from probeworks.stats.intervals import Estimate
 from probeworks.stats.metrics import plain_auroc
 
-CONCEPT, ANSWER = 0, 1  # dimensions of the residual stream
-SIGN = torch.arange(512) % 2 * 2.0 - 1
 SUPERB, DREARY = (tiny.tokenizer().encode(word)[0] for word in (" superb", " dreary"))
 AUDITS = {"stages": ["audits"], "probe": {"layers": [1], "position_rows": 0, "baselines": ["tfidf", "length"]}}
-
-
-def blank_network():
-    """Its blocks do nothing, and its embeddings hold an id's parity in one dimension."""
-    network = tiny.network("llama", num_key_value_heads=4).requires_grad_(False)
-    for name, weight in network.named_parameters():
-        weight.fill_("norm" in name)
-    network.model.embed_tokens.weight.normal_()[:, CONCEPT] = SIGN
-    return network
 
 
 def carry(network, block, sources):

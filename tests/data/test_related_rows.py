@@ -8,20 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from planted import FAMILIES, FAMILY, MEMBERS, phrases
 
 import probeworks
 from probeworks.common.errors import StudyError
 from probeworks.config.loading import parse_study
 from probeworks.data.dataset import load_dataset
-
-FAMILIES, MEMBERS = 100, 4
-FAMILY = np.arange(FAMILIES * MEMBERS) // MEMBERS
-
-
-def phrases(count, seed, words=8):
-    chooser = random.Random(seed)
-    return [" ".join("".join(chooser.choices(string.ascii_lowercase, k=5)) for _ in range(words)) for _ in range(count)]
-
 
 SHARED = [text for text in phrases(FAMILIES, 0) for _ in range(MEMBERS)]
 OWN = phrases(len(FAMILY), 1)

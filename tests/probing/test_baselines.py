@@ -7,22 +7,12 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from planted import CONCEPT, blank_network
 
 from probeworks.cache.activations import Activations
 
 SWEPT = {"position_rows": 0, "baselines": []}
 TEXT = {"position_rows": 0, "baselines": ["tfidf", "length"]}
-CONCEPT, ANSWER = 0, 1  # dimensions of the residual stream
-SIGN = torch.arange(512) % 2 * 2.0 - 1
-
-
-def blank_network():
-    """Its blocks do nothing, and its embeddings hold an id's parity in one dimension."""
-    network = tiny.network("llama", num_key_value_heads=4).requires_grad_(False)
-    for name, weight in network.named_parameters():
-        weight.fill_("norm" in name)
-    network.model.embed_tokens.weight.normal_()[:, CONCEPT] = SIGN
-    return network
 
 
 def labelled(study, make, rows=400):
