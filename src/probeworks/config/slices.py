@@ -9,6 +9,8 @@ Section = TypeVar("Section", bound=Settings)
 
 
 def _taken(settings: Any, keys: list[list[str]]) -> Any:
+    if settings is None:
+        return None
     if isinstance(settings, list):
         return [_taken(item, keys) for item in settings]
     if isinstance(settings, dict):

@@ -24,8 +24,10 @@ def _in_data(data: Data, path: str, inherited: Data) -> Iterator[tuple[str, str]
     def is_own(key: str) -> bool:
         return is_set(data, key) and getattr(data, key) != getattr(inherited, key)
 
-    if data.template:
+    if data.template or data.chat:
         yield from ((f"{path}.{key}", "a template makes the text") for key in ("text", "holds") if is_own(key))
+    if data.first_wrong is not None and is_own("label"):
+        yield f"{path}.label", "first_wrong gives each step its label"
     if isinstance(data.text, dict) and is_own("label"):
         yield f"{path}.label", "the keys of a pair are its labels"
     if data.per_group and data.group is None:

@@ -1,20 +1,18 @@
 """From a record's cells to a row's text, and the spans of it that are read or marked."""
 
-import ast
-import json
 import re
-import warnings
 from bisect import bisect_left
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from string import Formatter
 from typing import Any
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.config.schema import Data, Read
-from probeworks.data.records import Column, Record, cell_word, column_key
-from probeworks.data.rows import Row, Span
+from probeworks.config.schema import ChatColumns, Data, Read
+from probeworks.data.chat import ASSISTANT, CONTENT, SYSTEM, USER, Chat, Piece, Span
+from probeworks.data.messages import chat_from, is_chat
+from probeworks.data.records import Column, Record, cell_word, column_key, decoded, decoded_list
+from probeworks.data.rows import Row
 
 MOST_CHARACTERS = 1_000_000
 SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|N/A)")
@@ -54,41 +52,16 @@ def fits_template(template: str, text: str) -> bool:
     return True
 
 
-def decoded_list(cell: Any) -> Any:
-    """Formats without lists hold them as JSON or, from pandas, as Python writes them."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith("[") or not cell.rstrip().endswith("]"):
-        return cell
-    with suppress(ValueError, RecursionError):
-        return json.loads(cell)
-    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # numpy writes ['a' 'b'], which Python would read as ['ab'].
-        if isinstance(items := ast.literal_eval(cell.strip()), list) and repr(items) == cell.strip():
-            return [list(item) if isinstance(item, tuple) else item for item in items]
-    return cell
-
-
-def _is_chat(cell: Any) -> bool:
-    turns = cell if isinstance(cell, list) else []
-    return bool(turns) and all(isinstance(turn, dict) and "role" in map(column_key, map(str, turn)) for turn in turns)
-
-
-def _message(message: Any) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    if isinstance(message, dict):
-        fields = {str(column_key(key)): value for key, value in message.items() if value is not None}
-    content = fields.get("content")
-    if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
-        content = "".join(part["text"] for part in content)
-    if not isinstance(content, str) or not isinstance(fields.get("role"), str):
-        raise ValueError("each chat message needs a role, and text as its content.")
-    return {**fields, "role": fields["role"].strip().lower(), "content": content.strip()}
+def chat_row(chat: Chat) -> Row:
+    return Row(chat.text, chat=chat)
 
 
 def as_row(content: Any) -> Row:
     """Text, or a list of words, token ids or chat messages. Raises ValueError for anything else."""
     if isinstance(content, str):
         return Row(content.strip())
+    if isinstance(content, Chat) or is_chat(content):
+        return chat_row(content if isinstance(content, Chat) else chat_from(content))
     if not isinstance(content, list | tuple):
         if isinstance(content, dict):
             raise ValueError("expected text, or a list of words, token ids or chat messages.")
@@ -97,8 +70,7 @@ def as_row(content: Any) -> Row:
         return Row(" ".join(content))
     if all(isinstance(item, int) for item in content):
         return Row(" ".join(map(str, content)), ids=list(content))
-    messages = [_message(message) for message in content]
-    return Row("\n".join(message["content"] for message in messages), messages=messages)
+    return chat_row(chat_from(content))
 
 
 def word_spans(words: list[Any]) -> list[Span]:
@@ -139,34 +111,84 @@ def labelled_spans(record: Record, column: Column, row: Row, removed: Sequence[i
     return spans
 
 
-def read_by_rule(row: Row, read: Read) -> list[Span] | None:
+def _chosen_pieces(chat: Chat, read: Read) -> list[Piece]:
+    roles = [role.lower() for role in read.roles]
+
+    def is_named(piece: Piece) -> bool:
+        part = "answer" if (piece.role, piece.kind) == (ASSISTANT, CONTENT) else piece.kind
+        return piece.role in roles or part in read.parts
+
+    pieces = list(filter(is_named, chat.pieces)) if roles or read.parts else chat.pieces
+    return [piece for piece in pieces if not read.last_turn or piece.turn == pieces[-1].turn]
+
+
+def with_read_rule(row: Row, read: Read) -> Row:
     """The ways of choosing tokens that need nothing but the row. Raises ValueError if it has none."""
-    if read.roles:
-        roles = [role.lower() for role in read.roles]
-        turns = [span for span, m in zip(row.turns(), row.messages or (), strict=True) if m["role"] in roles]
-        if not turns:
-            raise ValueError(f"there is no chat turn by {listing(roles)}. Change data.read, or drop the row.")
-        return turns
+    if read.needs_chat and row.chat is None:
+        raise ValueError("data.read names a part of a chat, and this is none. Build one with data.chat.")
+    if read.prompt_end and row.chat:
+        prompt = row.chat.prompt()
+        return replace(row, text=prompt.text, chat=prompt, at_prompt_end=True)
+    if read.needs_chat and row.chat:
+        if not (pieces := _chosen_pieces(row.chat, read)):
+            named = listing([*read.roles, *read.parts])
+            raise ValueError(f"there is no chat turn by or with {named}. Change data.read, or drop the row.")
+        return replace(row, read=[piece.span for piece in pieces])
     if read.regex:
         spans = [match.span(1 if match.re.groups else 0) for match in re.finditer(read.regex, row.text)]
         if not any(start < end for start, end in spans):
             raise ValueError("data.read.regex matches nothing here. Change it, or drop the row.")
-        return spans
-    return None
+        return replace(row, read=spans)
+    return row
+
+
+def _chat_of_columns(record: Record, columns: ChatColumns) -> list[dict[str, str]]:
+    filled = {name: fill(template, record)[0].strip() for name, template in columns if template}
+    if empty := next(
+        (name for name in (USER, ASSISTANT) if filled.get(name) == "" and not filled.get("reasoning")), None
+    ):
+        raise ValueError(f"data.chat.{empty} is empty here. Fill it in, or remove the row.")
+    messages = [{"role": role, "content": filled[role]} for role in (SYSTEM, USER) if filled.get(role)]
+    if filled.get(ASSISTANT) or filled.get("reasoning"):
+        answer = {"content": filled.get(ASSISTANT, ""), "reasoning": filled.get("reasoning", "")}
+        messages.append({"role": ASSISTANT, **answer})
+    return messages
 
 
 def _content(record: Record, column: Column, data: Data) -> Any:
     """The cell, as a list if it is a chat, token ids, or words that each have a tag."""
-    cell, decoded = record[column], decoded_list(record[column])
+    cell, held = record[column], decoded(record[column])
     if data.holds in ("messages", "ids"):
-        if not isinstance(decoded, list):
+        if not isinstance(held, list) and not is_chat(held):
             raise record.error(column, f"expected a JSON list of {data.holds}.")
-        return decoded
-    if data.holds == "text" or decoded is cell:
+        return held
+    if data.holds == "text" or held is cell:
         return cell
     tags = decoded_list(record[data.label])
     has_tags = isinstance(tags, list) and len(tags) > 0 and not isinstance(tags[0], list | tuple | dict)
-    return decoded if data.holds == "words" or has_tags or _is_chat(decoded) else cell
+    is_words = isinstance(held, list) and (data.holds == "words" or has_tags)
+    return held if is_words or is_chat(held) else cell
+
+
+def _chat(record: Record, messages: Any, data: Data) -> Chat:
+    """With the tools and the system prompt that stand beside the messages."""
+    tools = None if data.tools is None else decoded(record[data.tools])
+    system = None if data.system is None else decoded_list(record[data.system])
+    is_name = isinstance(system, str) and len(system.split()) < 2  # of the system that wrote the row, say
+    is_prompt = isinstance(system, str | list) and not is_name
+    return chat_from(messages, tools if isinstance(tools, list) else None, system if is_prompt else None)
+
+
+def _with_answer(row: Row, step: str | None, read: Read) -> Row:
+    """A step answers all before it. So does the assistant's reply, and a field that is read after others."""
+    if step is not None:
+        if (start := row.text.rfind(step)) < 0:
+            raise ValueError("the text does not hold the step. Use the column of data.each in it.")
+        return replace(row, answer=start or None, read=[(start, start + len(step))] if read == Read() else row.read)
+    answer = row.chat.answer_start if row.chat else None
+    if read.field is not None and row.read and row.read[0] > min(spans[0] for spans in row.fields.values()):
+        answer = row.read[0][0]
+    return replace(row, answer=answer if answer and answer < row.seen[1] else None)
 
 
 def _removed(cell: Any, line_ends: Sequence[int]) -> list[int]:
@@ -181,10 +203,15 @@ def _removed(cell: Any, line_ends: Sequence[int]) -> list[int]:
 
 def read_content(record: Record, column: Column, data: Data) -> tuple[Row, list[int]]:
     """A row with its text, read spans and marks, and the positions of the written text that it lacks."""
-    cell, fields = fill(data.template, record) if data.template else (_content(record, column, data), {})
-    removed = _removed(cell, [] if data.template else record.removed(column))
+    cell: Any
+    fields: dict[Column, list[Span]] = {}
     try:
-        row = replace(as_row(cell), place=record.place)
+        if data.chat:
+            column = template_columns("".join(data.chat.templates))[-1]  # for messages
+            cell = _chat_of_columns(record, data.chat)
+        else:
+            cell, fields = fill(data.template, record) if data.template else (_content(record, column, data), {})
+        row = replace(as_row(_chat(record, cell, data) if is_chat(cell) else cell), place=record.place)
         if not row.text.strip():
             raise ValueError("there is no text. Fill it in, or remove the row.")
         if SPREADSHEET_ERROR.fullmatch(row.text):
@@ -192,9 +219,10 @@ def read_content(record: Record, column: Column, data: Data) -> tuple[Row, list[
         if len(row.text) > MOST_CHARACTERS:
             raise ValueError(f"the text is longer than the limit of {MOST_CHARACTERS:,} characters.")
         row.text.encode()  # half of a surrogate pair, which JSON allows, cannot be tokenised
-        row.read = read_by_rule(row, data.read)
+        row = with_read_rule(row, data.read)
     except ValueError as error:
         raise record.error(column, str(error)) from error
+    removed = _removed(cell, [] if data.template else record.removed(column))
     row.fields = {str(name): [_moved(span, removed) for span in spans] for name, spans in fields.items()}
     if data.read.field is not None:
         if column_key(data.read.field) not in row.fields:
@@ -203,4 +231,7 @@ def read_content(record: Record, column: Column, data: Data) -> tuple[Row, list[
     if data.read.spans is not None:
         row.read = [span[:2] for span in labelled_spans(record, data.read.spans, row, removed)]
     row.marks = {name: [s[:2] for s in labelled_spans(record, c, row, removed)] for name, c in data.marks.items()}
-    return row, removed
+    try:
+        return _with_answer(row, record.step, data.read), removed
+    except ValueError as error:
+        raise record.error(column, str(error)) from error

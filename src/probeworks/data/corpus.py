@@ -34,7 +34,7 @@ class Corpus:
 
     def save(self, path: str | Path) -> None:
         content = vars(self) | {
-            "rows": [vars(row) for row in self.rows],
+            "rows": [row.as_json() for row in self.rows],
             "examples": [example.as_json() for example in self.examples],
             "target": vars(self.target),
         }
@@ -43,7 +43,7 @@ class Corpus:
     @staticmethod
     def load(path: str | Path) -> Corpus:
         stored = read_json(Path(path))
-        stored["rows"] = [Row(**row) for row in stored["rows"]]
+        stored["rows"] = list(map(Row.from_json, stored["rows"]))
         stored["examples"] = list(map(Example.from_json, stored["examples"]))
         stored["target"] = OneAgainstRest(**{name: tuple(value) for name, value in stored["target"].items()})
         stored["transfer_sets"] = tuple(stored["transfer_sets"])

@@ -27,12 +27,12 @@ class Dataset:
     facts: dict[str, Any]  # classes, flagged classes, counts and notes, as the manifest holds them
 
     def save(self, path: str | Path) -> None:
-        write_json(Path(path), {"facts": self.facts, "rows": [vars(row) for row in self.rows]}, indent=None)
+        write_json(Path(path), {"facts": self.facts, "rows": list(map(Row.as_json, self.rows))}, indent=None)
 
     @staticmethod
     def load(path: str | Path) -> Dataset:
         stored = read_json(Path(path))
-        return Dataset([Row(**row) for row in stored["rows"]], stored["facts"])
+        return Dataset(list(map(Row.from_json, stored["rows"])), stored["facts"])
 
     def split_table(self) -> list[dict[str, Any]]:
         """The rows of split.csv."""
@@ -80,11 +80,12 @@ def _unused(study: Study, sources: dict[str, list[Row]], reader: Reader) -> Iter
         "quotes": "no file is a CSV or its like",
         "sheet": "no file is a workbook or a dataset on the hub",
         "chat_arguments": "no row is a chat",
+        "as_generated": "no row is a chat",
         "unlabelled": "each text has one label",
     }
     used = {name: set(reader.settings[name]) for name in sources}
     for name, rows in sources.items():
-        used[name] |= {"chat_arguments"} if any(row.messages for row in rows) else set()
+        used[name] |= {"chat_arguments", "as_generated"} if any(row.chat for row in rows) else set()
         used[name] |= {"unlabelled"} if rows[0].tags is not None else set()
     for name, data in study.sources.items():
         for key, why in needs.items():
@@ -201,7 +202,8 @@ def load_dataset(study: Study, downloads: Path, frames: Mapping[str, Any] | None
         "characters": sum(len(row.text) for row in rows),
         "digest": digest([(row.text, row.label, row.tags, row.given_group) for row in rows]),
         "groups": len({row.group for row in main}),
-        "given_groups": study.data.group is not None,
+        "given_groups": study.data.group is not None
+        or len({row.record for row in main}) < len({row.number for row in main}),
         "given_split": study.data.split is not None,
         "cut_parts": cut_parts,
         "links": grouping.summary(),

@@ -21,43 +21,43 @@ from probeworks.config.schema import DATASET_PREFIX, Data
 from probeworks.data.conll import read_conll
 from probeworks.data.decoding import decode
 from probeworks.data.delimited import read_delimited
+from probeworks.data.nesting import unnested
 from probeworks.data.records import (
     MOST_ROWS,
     Column,
     Record,
     Sheet,
     column_key,
+    holder,
+    refuse_past,
     require_columns,
+    require_reachable,
     sheet_from_grid,
 )
 
 MOST_BYTES = 1 << 30
 MOST_NESTING = 20
+FRAME = "The DataFrame"
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGED = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 
-def _refuse_past(name: str, amount: int, limit: int, unit: str) -> None:
-    if amount > limit:
-        raise StudyError(f"{name} holds more than the limit of {limit:,} {unit}. Take a sample of it first.")
-
-
 def _unpack(path: Path) -> tuple[bytes, str]:
     """A file's bytes, and the ending that tells their format."""
-    _refuse_past(path.name, path.stat().st_size, MOST_BYTES, "bytes")
+    refuse_past(path.name, path.stat().st_size, MOST_BYTES, "bytes")
     ending = path.suffix.lower()
     if ending == ".zip":
         with zipfile.ZipFile(path) as archive:
             members = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
             if len(members) != 1:
                 raise StudyError(f"{path.name} holds {listing(members)}. Unpack it and list the files you want.")
-            _refuse_past(path.name, archive.getinfo(members[0]).file_size, MOST_BYTES, "bytes")
+            refuse_past(path.name, archive.getinfo(members[0]).file_size, MOST_BYTES, "bytes")
             return archive.read(members[0]), PurePath(members[0]).suffix.lower()
     if ending not in _OPENERS:
         return path.read_bytes(), ending
     with _OPENERS[ending](path) as file:
         content = file.read(MOST_BYTES + 1)
-    _refuse_past(path.name, len(content), MOST_BYTES, "bytes")
+    refuse_past(path.name, len(content), MOST_BYTES, "bytes")
     return content, PurePath(path.stem).suffix.lower()
 
 
@@ -74,7 +74,7 @@ def _from_objects(name: str, objects: Iterable[tuple[str, Any]], needed: Collect
     for place, item in objects:
         if not isinstance(item, dict | list):
             raise StudyError(f"{name}, {place}: each row must be an object with named fields.")
-        _refuse_past(f"{name}, {place},", _depth(item), MOST_NESTING, "levels of nesting")
+        refuse_past(f"{name}, {place},", _depth(item), MOST_NESTING, "levels of nesting")
         cells: dict[Column, Any] = item if isinstance(item, dict) else dict(enumerate(item))
         record = Record(f"{name}, {place}", {column_key(key): value for key, value in cells.items()})
         if len(record.cells) < len(cells):
@@ -91,11 +91,11 @@ def _frame_rows(frame: Any) -> list[dict[Any, Any]]:
     return [{key: cell.tolist() if hasattr(cell, "tolist") else cell for key, cell in row.items()} for row in rows]
 
 
-def read_frame(frame: Any, needed: Collection[Column]) -> Sheet:
-    """The rows of a pandas DataFrame."""
-    require_columns("The DataFrame", list(frame.columns), needed)
-    is_needed = [column_key(column) in map(column_key, needed) for column in frame.columns]
-    return _from_objects("The DataFrame", _numbered(_frame_rows(frame.loc[:, is_needed])), needed)
+def _read_frame(frame: Any, needed: Collection[Column], kept: Collection[Column]) -> Sheet:
+    require_columns(FRAME, list(frame.columns), needed)
+    keys = [column_key(column) for column in frame.columns]
+    is_kept = [key in {holder(column, keys) for column in kept} for key in keys]
+    return _from_objects(FRAME, _numbered(_frame_rows(frame.loc[:, is_kept])), needed)
 
 
 def _numbered(rows: Iterable[Any]) -> Iterable[tuple[str, Any]]:
@@ -121,9 +121,10 @@ def _read_json(name: str, text: str, needed: Collection[Column]) -> Sheet:
     rows = values[0][1]
     if isinstance(rows, dict):
         tables = [key for key, v in rows.items() if isinstance(v, list) and v and isinstance(v[0], dict)]
-        if len(tables) > 1:
+        keys = set(map(column_key, rows))
+        is_row = needed and all(holder(column, keys) in keys for column in needed)
+        if len(tables) > 1 and not is_row:
             raise StudyError(f"{name} holds several lists of rows ({listing(tables)}). Save each as a file.")
-        is_row = needed and set(map(column_key, needed)) <= set(map(column_key, rows))
         rows = rows[tables[0]] if tables and not is_row else [rows]
     return _from_objects(name, _numbered(rows if isinstance(rows, list) else [rows]), needed)
 
@@ -131,7 +132,7 @@ def _read_json(name: str, text: str, needed: Collection[Column]) -> Sheet:
 def _read_parquet(name: str, content: bytes, needed: Collection[Column]) -> Sheet:
     try:
         file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
-        _refuse_past(name, file.metadata.num_rows, MOST_ROWS, "rows")
+        refuse_past(name, file.metadata.num_rows, MOST_ROWS, "rows")
         return _from_objects(name, _numbered(file.read().to_pylist()), needed)
     except pyarrow.ArrowException as error:
         raise StudyError(f"{name} is not a readable Parquet file: {error}") from error
@@ -139,7 +140,7 @@ def _read_parquet(name: str, content: bytes, needed: Collection[Column]) -> Shee
 
 def _read_workbook(name: str, content: bytes, needed: Collection[Column], wanted: str | None) -> Sheet:
     unpacked = sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist())
-    _refuse_past(name, unpacked, MOST_BYTES, "bytes")
+    refuse_past(name, unpacked, MOST_BYTES, "bytes")
     workbook = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
     sheets, errors = {}, []
     for page in workbook.worksheets:
@@ -174,7 +175,7 @@ def _read_dataset(source: str, needed: Collection[Column], configuration: str | 
         return feature.int2str(value) if is_class else value
 
     parts = loaded if isinstance(loaded, datasets.DatasetDict) else {"train": loaded}
-    _refuse_past(name, sum(map(len, parts.values())), MOST_ROWS, "rows")
+    refuse_past(name, sum(map(len, parts.values())), MOST_ROWS, "rows")
     rows = (
         {"split": part, **{key: named(table.features[key], value) for key, value in row.items()}}
         for part, table in parts.items()
@@ -187,7 +188,7 @@ def _read_dataset(source: str, needed: Collection[Column], configuration: str | 
 def _read_text(name: str, content: bytes, ending: str, needed: Collection[Column], data: Data) -> Sheet:
     written, notes = decode(name, content, data.encoding)
     text = io.StringIO(written, newline=None).read()
-    _refuse_past(name, text.count("\n"), 10 * MOST_ROWS if "conll" in ending else MOST_ROWS, "lines")
+    refuse_past(name, text.count("\n"), 10 * MOST_ROWS if "conll" in ending else MOST_ROWS, "lines")
     if ending in (".json", ".jsonl", ".ndjson"):
         sheet = _read_json(name, text, needed)
     elif ending in (".conll", ".conllu", ".iob", ".bio"):
@@ -215,3 +216,19 @@ def read_file(source: str, needed: Collection[Column], data: Data) -> Sheet:
     except _DAMAGED as error:
         raise StudyError(f"Cannot read {source}: {error}. Is the file complete, and its ending right?") from error
     return _read_text(path.name, content, ending, needed, data)
+
+
+def read_sheet(source: Any, needed: Collection[Column], data: Data, *, labelled: bool = True) -> Sheet:
+    """The rows of a file or a pandas DataFrame, once `data.each` has unnested them."""
+    outer = [*data.each, *([data.first_wrong] if labelled and data.first_wrong is not None else [])] or needed
+    if isinstance(source, str):
+        name, sheet = PurePath(source).name, read_file(source, outer, data)
+    else:
+        beside = [column for column in (data.tools, data.system) if column is not None]
+        name, sheet = FRAME, _read_frame(source, outer, source.columns if data.each else [*needed, *beside])
+    if data.each:
+        sheet = unnested(name, sheet, data, labelled=labelled)
+    if sheet.records:
+        require_columns(name, sheet.columns, needed)
+        require_reachable(name, sheet, needed)
+    return sheet

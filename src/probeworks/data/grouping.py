@@ -58,8 +58,9 @@ class Grouping:
         parts = np.array([row.part for row in rows])
         counts = dict.fromkeys(("group", "copy", "same_input", "near_copy"), 0)
         for links, dropped in zip(self.links, self.dropped, strict=True):
-            if links.kind in counts and not dropped:
-                counts[links.kind] = int((parts[links.pairs[:, 0]] != parts[links.pairs[:, 1]]).sum())
+            kind = "group" if links.kind == "pair" else links.kind  # a record's rows are a group too
+            if kind in counts and not dropped:
+                counts[kind] += int((parts[links.pairs[:, 0]] != parts[links.pairs[:, 1]]).sum())
         return counts
 
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data
-from probeworks.data.content import SPREADSHEET_ERROR, decoded_list, labelled_spans, word_spans
-from probeworks.data.records import Column, Record, cell_word
+from probeworks.data.content import SPREADSHEET_ERROR, labelled_spans, word_spans
+from probeworks.data.nesting import RIGHT, WRONG
+from probeworks.data.records import Column, Record, cell_word, decoded_list
 from probeworks.data.rows import OUTSIDE, Row
 
 MOST_CLASSES = 50
-_OBVIOUS_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes")]
+_OBVIOUS_POSITIVE = [("0", "1"), ("-1", "1"), ("false", "true"), ("no", "yes"), (RIGHT, WRONG)]
 _MISSING = {"na", "n/a", "n.a.", "nan", "null", "<na>"}
 # These are classes in their own right only among few others: `unknown` against `known`, or the tag of a dash.
 _UNSURE = {"unknown", "unlabelled", "unlabeled", "missing", "tbd", "?", "-", "--", "—", "–", "."}

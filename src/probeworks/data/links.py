@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probeworks.data.chat import CONTENT, USER, Span
 from probeworks.data.duplicates import near_pairs, normalise, plain_words, without_boilerplate
-from probeworks.data.rows import Row, Span
+from probeworks.data.rows import Row
 
 COMMON_SHARE, COMMON_ROWS = 0.1, 20  # what more rows than both of these hold is a constant or a category
 FEW_NAMES, FEW_PASSAGES = 20, 10  # a field with no more values than this, short or long, holds categories
@@ -63,7 +64,7 @@ def _sharing(kind: str, strengths: Mapping[tuple[int, ...], float], name: str = 
 def certain_links(rows: Sequence[Row], texts: Sequence[str]) -> list[Links]:
     """Given groups, copies, and rows that the model cannot tell apart. `texts` holds each row's `whole_text`."""
     groups = _same([row.given_group and row.given_group.casefold() for row in rows])
-    halves = _same([(row.source, row.number) for row in rows])  # the two texts of a pair share a row
+    records = _same([(row.source, row.record or row.number) for row in rows])  # a pair, items, or a prompt's samples
     seen = []
     for row, text in zip(rows, texts, strict=True):
         is_whole = row.seen == (0, len(row.text)) and row.ids is None
@@ -72,7 +73,7 @@ def certain_links(rows: Sequence[Row], texts: Sequence[str]) -> list[Links]:
     is_new = np.array([texts[first] != texts[second] for first, second in inputs.tolist()], bool)
     return [
         Links("group", groups),
-        Links("pair", halves),
+        Links("pair", records),
         Links("copy", _same(texts)),
         Links("same_input", inputs[is_new]),
     ]
@@ -96,11 +97,10 @@ def _pieces(row: Row) -> Iterator[tuple[tuple[str, str], Span]]:
     """Each field or turn, with its kind and name. The user's first turn is the question, and stands apart."""
     for name, spans in row.fields.items():
         yield ("field", name), spans[0]
-    asked = False
-    for message, span in zip(row.messages or (), row.turns(), strict=True):
-        is_question = message["role"] == "user" and not asked
-        asked |= is_question
-        yield ("turn", "first user" if is_question else message["role"]), span
+    roles = row.chat.roles if row.chat else []
+    for (turn, kind), span in row.chat.passages().items() if row.chat else ():
+        name = "first user" if USER in roles and turn == roles.index(USER) else roles[turn]
+        yield ("turn", name if kind == CONTENT else kind.replace("_", " ")), span
 
 
 def _relating_values(kind: str, holders: Mapping[str, set[int]]) -> set[str]:

@@ -3,8 +3,8 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -14,7 +14,7 @@ from probeworks.common.storage import digest
 from probeworks.config.schema import Behaviour, Data
 from probeworks.data.builtin import local_path
 from probeworks.data.content import fill, read_content, template_columns
-from probeworks.data.files import read_file, read_frame
+from probeworks.data.files import read_sheet
 from probeworks.data.labels import Labeller, label_key
 from probeworks.data.records import Column, Record, cell_word
 from probeworks.data.rows import Row
@@ -33,12 +33,13 @@ def text_columns(data: Data) -> list[Column]:
     """The columns that decide what the model sees and the probe reads."""
     pair = list(data.text.values()) if isinstance(data.text, dict) else [data.text]
     spans = [] if data.read.spans is None else [data.read.spans]
-    return [*(template_columns(data.template) if data.template else pair), *spans]
+    template = "".join(data.chat.templates) if data.chat else data.template
+    return [*(template_columns(template) if template else pair), *spans]
 
 
-def _needed_columns(data: Data, behaviour: Behaviour | None) -> list[Column]:
+def needed_columns(data: Data, behaviour: Behaviour | None, *, labelled: bool = True) -> list[Column]:
     templates = [behaviour.prompt, *behaviour.answers.values()] if behaviour else []
-    single = [None if isinstance(data.text, dict) else data.label, data.group, data.split]
+    single = [data.label if labelled and not isinstance(data.text, dict) else None, data.group, data.split]
     numbered = any(isinstance(column, int) for column in text_columns(data))
     return [
         *text_columns(data),
@@ -76,6 +77,16 @@ def _part(record: Record, column: Column) -> str:
     return part if _TRUTH[name] else TEST if part == TRAIN else TRAIN
 
 
+def given_group(record: Record, data: Data) -> str | None:
+    name = "" if data.group is None else cell_word(record[data.group])
+    return " ".join(normalize("NFKC", name).split()) or None
+
+
+def _is_answer(record: Record) -> bool:
+    """Is it a line of generations/<model>.jsonl?"""
+    return record.cells.keys() >= {"row", "sample", "ungraded"}
+
+
 @dataclass
 class Reader:
     """Reads a study's files, numbering their rows and noting everything that it leaves out."""
@@ -86,35 +97,47 @@ class Reader:
     notes: list[str] = field(default_factory=list)
     seen: Counter[str] = field(default_factory=Counter)
     settings: dict[str, set[str]] = field(default_factory=dict)  # by source, those that its formats use
+    left_out: Counter[str] = field(default_factory=Counter)  # of the file that is being read, by reason
 
-    def read(self, source: str, paths: Sequence[str], data: Data, behaviour: Behaviour | None) -> list[Row]:
-        rows: list[Row] = []
+    def records(
+        self, source: str, paths: Sequence[str], data: Data, columns: Sequence[Column]
+    ) -> Iterator[tuple[Record, dict[str, Any]]]:
+        """Those that `where` keeps, each with the fields of a row that say where it came from."""
         numbered = any(isinstance(column, int) for column in text_columns(data))
         where = {_as_column(c, numbered): set(map(label_key, values)) for c, values in data.where.items()}
         for path in paths:
-            columns = _needed_columns(data, behaviour)
-            if path in self.frames:
-                sheet = read_frame(self.frames[path], columns)
-            else:
-                sheet = read_file(local_path(path, self.downloads), columns, data)
+            sheet = read_sheet(
+                self.frames[path] if path in self.frames else local_path(path, self.downloads), columns, data
+            )
             if not sheet.records:
                 raise StudyError(f"{path} has no rows below its header.")
             self.notes += sheet.notes
             self.settings.setdefault(source, set()).update(sheet.settings)
-            left_out = Counter[str]()
-            for number, record in enumerate(sheet.records, self.seen[source]):
+            self.left_out, first = Counter(), self.seen[source]
+            for number, record in enumerate(sheet.records, first):
                 if any(label_key(cell_word(record[c])) not in allowed for c, allowed in where.items()):
-                    left_out["data.where"] += 1
+                    self.left_out["by data.where"] += 1
                     continue
-                own_rows = self._rows(record, data, behaviour)
-                left_out["data.ignore"] += not own_rows
-                for row in own_rows:
-                    row.number, row.source = number, source
-                    row.outside = {c: _score(record, _as_column(c, numbered)) for c in data.outside_scores}
-                rows += own_rows
+                origin = str(number if record.parent is None else first + record.parent)
+                origin = f"prompt {cell_word(record['row'])}" if _is_answer(record) else origin
+                yield record, {"number": number, "source": source, "record": origin}
             self.seen[source] += len(sheet.records)
-            name = Path(path).name
-            self.notes += [f"{name}: {n:,} rows were left out by {why}." for why, n in left_out.items() if n]
+            self.notes += [
+                f"{Path(path).name}: {n:,} rows were left out {why}." for why, n in self.left_out.items() if n
+            ]
+
+    def read(self, source: str, paths: Sequence[str], data: Data, behaviour: Behaviour | None) -> list[Row]:
+        rows: list[Row] = []
+        numbered = any(isinstance(column, int) for column in text_columns(data))
+        for record, origin in self.records(source, paths, data, needed_columns(data, behaviour)):
+            if _is_answer(record) and record["ungraded"] and not cell_word(record[data.label]):
+                self.left_out[f"as {cell_word(record['ungraded'])}"] += 1
+                continue
+            own_rows = self._rows(record, data, behaviour)
+            self.left_out["by data.ignore"] += not own_rows
+            for row in own_rows:
+                outside = {c: _score(record, _as_column(c, numbered)) for c in data.outside_scores}
+                rows.append(replace(row, outside=outside, **origin))
         if not rows:
             raise StudyError(f"data.where and data.ignore leave no rows of {listing(paths)}. Loosen them.")
         self.labeller.refuse_missing(rows, data)
@@ -131,8 +154,7 @@ class Reader:
                 continue
             if row.label is None and row.tags is None:
                 continue
-            if data.group is not None:
-                row.given_group = " ".join(normalize("NFKC", cell_word(record[data.group])).split()) or None
+            row.given_group = given_group(record, data)
             row.part = "" if data.split is None else _part(record, data.split)
             if behaviour:
                 row.prompt = fill(behaviour.prompt, record)[0]
@@ -141,19 +163,25 @@ class Reader:
         return rows
 
     def sample(self, rows: list[Row], data: Data, seed: int) -> list[Row]:
-        """Apply `per_group` and `sample`. A pair stays whole, and labels play no part."""
-        first = {row.number: row for row in reversed(rows)}
-        group = {number: (row.given_group or digest(row.text)).casefold() for number, row in first.items()}
+        """Apply `per_group` and `sample`. A record stays whole, and labels play no part."""
+        first = {row.record: row for row in reversed(rows)}
+        sizes = Counter(record for record, _ in {(row.record, row.number) for row in rows})
+        group = {record: (row.given_group or digest(row.text)).casefold() for record, row in first.items()}
         kept = set(first)
         if data.per_group:
             taken = Counter[str]()
-            for number in sorted(first, key=lambda n: digest(first[n].text, "per group", seed)):
-                taken[group[number]] += 1
-                if taken[group[number]] > data.per_group:
-                    kept.remove(number)
+            for record in sorted(first, key=lambda record: digest(first[record].text, "per group", seed)):
+                taken[group[record]] += 1
+                if taken[group[record]] > data.per_group:
+                    kept.remove(record)
         if data.sample:
-            chosen = sample_groups(Counter(group[number] for number in kept), data.sample, seed)
-            kept = {number for number in kept if group[number] in chosen}
+            group_sizes = Counter[str]()
+            for record in kept:
+                group_sizes[group[record]] += sizes[record]
+            chosen = sample_groups(group_sizes, data.sample, seed)
+            kept = {record for record in kept if group[record] in chosen}
         if len(kept) < len(first):
-            self.notes.append(f"A sample of {len(kept):,} of the {len(first):,} rows was taken.")
-        return [row for row in rows if row.number in kept]
+            self.notes.append(
+                f"A sample of {sum(map(sizes.__getitem__, kept)):,} of the {sizes.total():,} rows was taken."
+            )
+        return [row for row in rows if row.record in kept]

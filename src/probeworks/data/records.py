@@ -1,8 +1,12 @@
 """A file's rows before they mean anything: cells by column, and where each came from."""
 
+import ast
+import json
 import re
 import unicodedata
+import warnings
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,14 +30,62 @@ def cell_word(cell: Any) -> str:
     return re.sub(r"^([+-]?\d+)\.0$", r"\1", word)
 
 
+def refuse_past(name: str, amount: int, limit: int, unit: str) -> None:
+    if amount > limit:
+        raise StudyError(f"{name} holds more than the limit of {limit:,} {unit}. Take a sample of it first.")
+
+
+def decoded(cell: Any) -> Any:
+    """Formats without lists and objects hold them as JSON or, from pandas, as Python writes them."""
+    written = cell.strip() if isinstance(cell, str) else ""
+    if written[:1] + written[-1:] not in ("[]", "{}"):
+        return cell
+    with suppress(ValueError, RecursionError):
+        return json.loads(written)
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # numpy writes ['a' 'b'], which Python would read as ['ab'].
+        if isinstance(items := ast.literal_eval(written), list | dict) and repr(items) == written:
+            return items if isinstance(items, dict) else [list(i) if isinstance(i, tuple) else i for i in items]
+    return cell
+
+
+def decoded_list(cell: Any) -> Any:
+    """The list that a cell holds, or else the cell."""
+    return items if isinstance(items := decoded(cell), list) else cell
+
+
+def holder(column: Column, keys: Collection[Column]) -> Column:
+    """Of these keys, the column's own or, for `a.b`, that of the object that it reaches into."""
+    key = column_key(column)
+    while isinstance(key, str) and key not in keys and "." in key:
+        key = key.rpartition(".")[0]
+    return key
+
+
+def _reach(cells: dict[Column, Any], key: Column) -> Any:
+    own = holder(key, cells)
+    if own == key or own not in cells:
+        return cells.get(key)
+    inner, rest = decoded(cells[own]), str(key).removeprefix(f"{own}.")
+    if isinstance(inner, list):
+        return _reach({str(index): item for index, item in enumerate(inner)}, rest)
+    return (
+        _reach({column_key(str(name)): item for name, item in inner.items()}, rest) if isinstance(inner, dict) else None
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class Record:
     place: str
     cells: dict[Column, Any]
     written: dict[Column, Any] | None = None  # the cells before their line ends became LF, if any changed
+    parent: int | None = None  # the record or prompt that it came from, whose rows are one group
+    step: str | None = None  # the one of a list of steps that it stands for
 
     def __getitem__(self, column: Column) -> Any:
-        return self.cells.get(column_key(column))
+        """`a.b` reaches into an object, and `a.0` into a list."""
+        return _reach(self.cells, column_key(column))
 
     def removed(self, column: Column) -> list[int]:
         """Where the cell, as the file holds it, has a CR that its text has lost."""
@@ -61,13 +113,23 @@ class Sheet:
 def require_columns(name: str, columns: Sequence[Column], needed: Collection[Column]) -> None:
     keys = [column_key(column) for column in columns]
     for column in needed:
-        if column_key(column) not in keys:
+        if holder(column, keys) not in keys:
             raise StudyError(
                 f"{name} has no column {column!r}; it has {listing(columns)}. Name the right one in the "
                 "study file (data.text, data.label, data.group), or by 0-based number if there is no header."
             )
         if keys.count(column_key(column)) > 1:
             raise StudyError(f"{name} has two columns called {column!r}. Rename one of them.")
+
+
+def require_reachable(name: str, sheet: Sheet, needed: Collection[Column]) -> None:
+    """A misspelt `a.b` would read as empty in every row."""
+    keys = set(map(column_key, sheet.columns))
+    for column in needed:
+        if column_key(column) not in keys and all(record[column] is None for record in sheet.records):
+            inner = decoded(sheet.records[0][holder(column, keys)])
+            fields = f" The first has the fields {listing(inner)}." if isinstance(inner, dict) else ""
+            raise StudyError(f"No row of {name} has a value at {column!r}.{fields}")
 
 
 def is_blank(cells: Iterable[Any]) -> bool:
@@ -85,7 +147,8 @@ def is_headerless(needed: Collection[Column]) -> bool:
 
 
 def names_in(cells: Iterable[Any], needed: Collection[Column]) -> int:
-    return len({column_key(cell_word(cell)) for cell in cells} & set(map(column_key, needed)))
+    keys = {column_key(cell_word(cell)) for cell in cells}
+    return len(keys & {holder(column, keys) for column in needed})
 
 
 def sheet_from_grid(name: str, grid: Iterable[tuple[int, Sequence[Any]]], needed: Collection[Column]) -> Sheet:

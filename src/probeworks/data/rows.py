@@ -1,28 +1,31 @@
 """The one row type, whatever file it came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from probeworks.config.schema import MAIN
+from probeworks.data.chat import SYSTEM, Chat, Span
 
-Span = tuple[int, int]
 OUTSIDE = "O"  # the class of tokens that no span covers
 
 
 @dataclass
 class Row:
-    """Every span counts characters of `text`. For a chat that is its turns' contents, a line end between
-    each two; for token ids, the ids with spaces between."""
+    """Every span counts characters of `text`. For a chat that is `Chat.text`, and for token ids the ids with spaces
+    between."""
 
     text: str
     number: int = 0  # position among the input's data rows
+    record: str = ""  # what it came from, with any other rows of the same record or prompt
     place: str = "the text"  # for messages
     source: str = MAIN
     model: str | None = None  # set where the row is one model's own transcript
-    messages: list[dict[str, Any]] | None = None
+    chat: Chat | None = None
     ids: list[int] | None = None
     read: list[Span] | None = None  # None reads everything
+    at_prompt_end: bool = False  # whether the last token before the model would answer is read in their place
+    answer: int | None = None  # where the answer to the rest begins, if anything that is read lies in one
     window: Span | None = None  # what is left of the text once it is cut to the length limit
     label: str | None = None
     tags: list[tuple[int, int, str | None]] | None = None  # labelled spans; None as a class leaves one out
@@ -47,9 +50,9 @@ class Row:
     @property
     def own_words(self) -> str:
         """The text without a system prompt, which unrelated chats share."""
-        if self.messages is None:
+        if self.chat is None:
             return self.text
-        return "\n".join(message["content"] for message in self.messages if message["role"] != "system")
+        return "\n".join(piece.text for piece in self.chat.pieces if piece.role != SYSTEM)
 
     @property
     def seen(self) -> Span:
@@ -61,17 +64,17 @@ class Row:
             last = min(last, max(stop for _, stop, _ in self.tags))
         return start, min(end, last)
 
-    def turns(self) -> list[Span]:
-        spans, start = [], 0
-        for message in self.messages or ():
-            spans.append((start, start + len(message["content"])))
-            start = spans[-1][1] + 1
-        return spans
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {"chat": self.chat and self.chat.as_json()}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> Row:
+        return replace(Row(**stored), chat=stored["chat"] and Chat.from_json(stored["chat"]))
 
 
 def common_turns(rows: Sequence[Row]) -> list[str] | None:
     """The roles of these chats in order, or [] if they vary. None unless every row is a chat."""
-    if any(row.messages is None for row in rows):
+    if any(row.chat is None for row in rows):
         return None
-    orders = {tuple(message["role"] for message in row.messages or ()) for row in rows}
+    orders = {tuple(row.chat.roles) for row in rows if row.chat}
     return list(orders.pop()) if len(orders) == 1 else []

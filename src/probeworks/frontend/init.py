@@ -8,11 +8,11 @@ from pathlib import Path
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data
-from probeworks.data.content import as_row, decoded_list
+from probeworks.data.content import as_row
 from probeworks.data.files import read_file
 from probeworks.data.labels import MOST_CLASSES, flagged_classes, label_key
 from probeworks.data.links import FEW_NAMES, most_holders
-from probeworks.data.records import Column, Sheet, cell_word, column_key
+from probeworks.data.records import Column, Sheet, cell_word, column_key, decoded_list
 
 DEFAULT_MODEL = "openai-community/gpt2"
 _LABEL_NAMES = re.compile(r"label|class|categor|target|tag|sentiment")

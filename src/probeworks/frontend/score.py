@@ -10,7 +10,7 @@ import pandas as pd
 from probeworks.common.errors import StudyError
 from probeworks.config.schema import Data
 from probeworks.data.content import read_content
-from probeworks.data.files import read_file, read_frame
+from probeworks.data.files import read_sheet
 from probeworks.data.reading import text_columns
 from probeworks.data.records import Column, Sheet
 from probeworks.model.core import Model
@@ -63,18 +63,19 @@ def score(
     text: Column | None = None,
 ) -> pd.DataFrame:
     """The input's own columns, then `row`, `score` and `flagged`: a line for each row, or with a token-level probe
-    for each token. A DataFrame keeps its index.
+    for each token. A DataFrame keeps its index, unless `data.each` unnests it.
 
     The input is read as the study's data was; `text` names another column.
     """
     probe = probe if isinstance(probe, Probe) else load_probe(probe)
-    settings = Data.model_validate(probe.form.data | ({} if text is None else {"text": text, "template": None}))
+    settings = Data.model_validate(
+        probe.form.data | ({} if text is None else {"text": text, "template": None, "chat": None})
+    )
     columns = list(settings.text.values()) if isinstance(settings.text, dict) else [settings.text]
-    if isinstance(data, pd.DataFrame):
-        sheet, own = read_frame(data, text_columns(settings)), data
-    else:
-        sheet = read_file(str(data), text_columns(settings), settings)
-        own = _own_columns(sheet)
+    is_frame = isinstance(data, pd.DataFrame)
+    sheet = read_sheet(data if is_frame else str(data), text_columns(settings), settings, labelled=False)
+    keeps_index = is_frame and not settings.each
+    own = data if keeps_index else _own_columns(sheet)
     rows = []
     for number, record in enumerate(sheet.records):
         for column in columns:
@@ -91,4 +92,4 @@ def score(
         )
     scores = probe.score_examples(loaded, examples)
     scored = _beside(own, table.assign(score=scores, flagged=scores > probe.threshold))
-    return scored if isinstance(data, pd.DataFrame) else scored.reset_index(drop=True)
+    return scored if keeps_index else scored.reset_index(drop=True)

@@ -1,12 +1,13 @@
 """The one example type that every stage runs through a model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 Ids = tuple[int, ...]
 
 
-def shared_length(first: Ids, second: Ids) -> int:
+def shared_length(first: Sequence, second: Sequence) -> int:
     """Of their common prefix."""
     differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))
@@ -32,6 +33,7 @@ class Example:
     spans: Ids = ()  # for each read token, the number of the labelled span that it lies in
     pieces: tuple[str, ...] = ()  # the text of each read token, where labels are per token
     seen: tuple[int, int] = (0, 0)  # the characters of the row's text that come up to the last read token
+    prompt: int = 0  # the tokens that come before the answer begins, where there is one
 
     def sequences(self, *, continued: bool) -> list[Ids]:
         """What the model must see: with `continued`, the text and each answer but for its last token."""

@@ -12,6 +12,7 @@ from probeworks.data.corpus import Corpus
 from probeworks.data.rows import Row
 from probeworks.data.split import PARTS, part_sizes
 from probeworks.data.target import OneAgainstRest
+from probeworks.model.chat_tokens import CHAT_COUNTS
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.loading import load_skeleton
@@ -38,6 +39,7 @@ def _tokenised(
             skip_unlabelled=settings.unlabelled == "skip",
             too_long=settings.too_long,
             chat_arguments=settings.chat_arguments,
+            as_generated=settings.as_generated,
         )
         examples |= {i: example for i, example in zip(own, tokenise([rows[i] for i in own]), strict=True) if example}
     return examples, tokenisers
@@ -97,7 +99,7 @@ def corpus_for(
         "vectors": read if unpooled else len(examples),
         "longest": max(len(example.ids) for example in examples.values()),
         "limit": tokenisers[MAIN].limit,
-        **{what: counts[what] for what in _LOSSES},
+        **{what: counts[what] for what in (*_LOSSES, *CHAT_COUNTS)},
         # The rows that this model's numbers rest on, which can be fewer than the file's.
         "used": {
             "rows": len(kept[MAIN]),

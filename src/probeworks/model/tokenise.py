@@ -1,9 +1,9 @@
 """From rows to examples: token ids, the read mask, labels and the continuation."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,27 +11,14 @@ import numpy as np
 from probeworks.common.errors import StudyError, listing
 from probeworks.data.content import as_row, word_spans
 from probeworks.data.labels import label_key
-from probeworks.data.rows import OUTSIDE, Row, Span
-from probeworks.model.chat import locate_turns, reply_opening
+from probeworks.data.messages import is_chat
+from probeworks.data.rows import OUTSIDE, Row
+from probeworks.model.chat import ChatTemplate
+from probeworks.model.chat_tokens import ChatTokeniser
 from probeworks.model.example import Continuation, Example, Ids, shared_length
+from probeworks.model.tokens import Tokens, encode
 
 ROWS_PER_CALL = 2048
-_ENCODING = threading.Lock()  # a tokenizer keeps each call's options on itself
-
-
-@dataclass
-class _Tokens:
-    ids: Ids
-    offsets: np.ndarray  # each token's characters in the row's text; empty for markup and the first token
-    seen: str = ""  # the string that was tokenised
-    added: int = 0  # tokens put in front of it
-
-    def touching(self, spans: Sequence[Span]) -> np.ndarray:
-        starts, ends = self.offsets.T
-        mask = np.zeros(len(self.ids), bool)
-        for start, end in spans:
-            mask |= (starts < end) & (ends > start)
-        return mask & (starts < ends)
 
 
 @dataclass
@@ -45,7 +32,9 @@ class Tokeniser:
     skip_unlabelled: bool = False
     too_long: str = "error"
     chat_arguments: Mapping[str, Any] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)  # rows cut, dropped, or with nothing to read
+    as_generated: bool = False
+    opened: bool = False  # whether a chat ends with the markup that invites the assistant's turn
+    counts: Counter[str] = field(default_factory=Counter)  # rows cut, dropped or unread, and `CHAT_COUNTS`
 
     def first_token(self) -> int:
         """Position 0 is an outlier, so it gets a token that is never read."""
@@ -54,32 +43,28 @@ class Tokeniser:
         return known[0] if known else self._encode(["\n"], markup=False)["input_ids"][0][-1]
 
     def _encode(self, strings: list[str], *, markup: bool) -> Any:
-        if self.tokenizer is None:
-            raise StudyError("This model has no tokenizer. Pass one to load_model, or give token ids.")
-        with _ENCODING:
-            return self.tokenizer(
-                strings,
-                add_special_tokens=False,
-                split_special_tokens=not markup,  # "<|endoftext|>" in a review is text
-                return_offsets_mapping=True,
-                return_attention_mask=False,
-                verbose=False,
-            )
+        return encode(self.tokenizer, strings, markup=markup)
 
-    def _chat_tokens(self, row: Row) -> _Tokens:
-        rendered, starts = locate_turns(self.tokenizer, row, self.chat_arguments)
-        encoded = self._encode([rendered], markup=True)
-        within = _Tokens(tuple(encoded["input_ids"][0]), np.array(encoded["offset_mapping"][0]), rendered)
-        offsets = np.zeros_like(within.offsets)
-        for (start, end), rendered_start in zip(row.turns(), starts, strict=True):
-            inside = within.touching([(rendered_start, rendered_start + end - start)])
-            offsets[inside] = np.clip(within.offsets[inside] - rendered_start + start, start, end)
-        if offsets[0].any():  # a template that starts with content
-            return _Tokens((self.first_token(), *within.ids), np.vstack([[0, 0], offsets]), rendered, 1)
-        return replace(within, offsets=offsets)
+    @cached_property
+    def chats(self) -> ChatTokeniser:
+        self._encode([""], markup=True)  # which needs a tokenizer
+        return ChatTokeniser(ChatTemplate(self.tokenizer, self.chat_arguments), self.as_generated, self.counts)
 
-    def _tokens(self, rows: Sequence[Row]) -> Iterator[_Tokens]:
-        plain = [row.text for row in rows if row.ids is None and row.messages is None]
+    def _chat_tokens(self, row: Row) -> Tokens:
+        try:
+            tokens = self.chats(row, invites_reply=self.opened or bool(row.answers))
+        except ValueError as error:
+            raise StudyError(f"{row.place}: {error}") from error
+        if self.opened:
+            opening = self._encode([tokens.opening], markup=True)["input_ids"][0]
+            tokens.ids, tokens.offsets = (*tokens.ids, *opening), np.pad(tokens.offsets, [(0, len(opening)), (0, 0)])
+        if tokens.offsets[0].any():  # a template that starts with content
+            tokens.ids, tokens.offsets = (self.first_token(), *tokens.ids), np.pad(tokens.offsets, [(1, 0), (0, 0)])
+            tokens.added, tokens.prompt = 1, tokens.prompt and tokens.prompt + 1
+        return tokens
+
+    def _tokens(self, rows: Sequence[Row]) -> Iterator[Tokens]:
+        plain = [row.text for row in rows if row.ids is None and row.chat is None]
         if plain:
             encoded, first = self._encode(plain, markup=False), self.first_token()
             pending = zip(encoded["input_ids"], encoded["offset_mapping"], strict=True)
@@ -87,17 +72,16 @@ class Tokeniser:
             if row.ids is not None:
                 if not all(0 <= id_ < self.vocabulary for id_ in row.ids):
                     raise StudyError(f"{row.place}: token ids must lie between 0 and {self.vocabulary - 1}.")
-                yield _Tokens(tuple(row.ids), np.array(word_spans(row.ids)))
-            elif row.messages is not None:
+                yield Tokens(tuple(row.ids), np.array(word_spans(row.ids)))
+            elif row.chat is not None:
                 yield self._chat_tokens(row)
             else:
                 ids, offsets = next(pending)
-                yield _Tokens((first, *ids), np.array([(0, 0), *offsets]), row.text, 1)
+                yield Tokens((first, *ids), np.array([(0, 0), *offsets]), row.text, 1)
 
-    def _continuation(self, row: Row, tokens: _Tokens) -> Continuation:
+    def _continuation(self, row: Row, tokens: Tokens) -> Continuation:
         """Answers are tokenised with what precedes them: a word's tokens depend on its leading space."""
-        chat = row.messages is not None
-        prompt = (reply_opening(self.tokenizer, row, self.chat_arguments) if chat else "") + row.prompt
+        chat, prompt = row.chat is not None, tokens.opening + row.prompt
         endings = [prompt + row.answers[label_key(name)] for name in self.classes]
         text = list(tokens.ids[tokens.added :])
         whole = self._encode([tokens.seen + ending for ending in endings], markup=chat)["input_ids"]
@@ -111,7 +95,7 @@ class Tokeniser:
         correct = self.classes.index(row.label or "")
         return Continuation(tails[0][:shared], tuple(tail[shared:] for tail in tails), correct)
 
-    def _kept(self, row: Row, tokens: _Tokens, continuation: Continuation | None) -> np.ndarray | None:
+    def _kept(self, row: Row, tokens: Tokens, continuation: Continuation | None) -> np.ndarray | None:
         """The positions that fit the length limit, or None to drop the row."""
         length = len(tokens.ids)
         after = len(continuation.prompt) + max(map(len, continuation.answers)) - 1 if continuation else 0
@@ -129,7 +113,7 @@ class Tokeniser:
         self.counts["cut"] += 1
         return np.arange(room) if self.too_long == "keep_start" else np.r_[0, length - room + 1 : length]
 
-    def _token_labels(self, row: Row, tokens: _Tokens) -> tuple[np.ndarray, np.ndarray]:
+    def _token_labels(self, row: Row, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
         """Each token's class (-1 leaves it out) and span."""
         outside = -1 if self.skip_unlabelled or OUTSIDE not in self.classes else self.classes.index(OUTSIDE)
         labels, spans = np.full(len(tokens.ids), outside), np.full(len(tokens.ids), -1)
@@ -138,12 +122,14 @@ class Tokeniser:
             labels[inside], spans[inside] = -1 if name is None else self.classes.index(name), number
         return labels, spans
 
-    def _example(self, row: Row, tokens: _Tokens) -> Example | None:
+    def _example(self, row: Row, tokens: Tokens) -> Example | None:
         continuation = self._continuation(row, tokens) if row.answers else None
         kept = self._kept(row, tokens, continuation)
         if kept is None:
             return None
         read = tokens.touching([(0, len(row.text))] if row.read is None else row.read)
+        if row.at_prompt_end:
+            read = np.arange(len(read)) == len(read) - 1
         if row.tags is not None:
             classes, spans = self._token_labels(row, tokens)
             read &= classes >= 0
@@ -160,6 +146,9 @@ class Tokeniser:
             labels = (self.classes.index(row.label),) * (len(positions) if self.per_token else 1)
         so_far = tokens.offsets[kept][: positions[-1] + 1]
         so_far = so_far[so_far[:, 0] < so_far[:, 1]]  # without markup
+        pieces = _pieces(row.text, tokens.offsets[kept][positions]) if self.keep_pieces else ()
+        if self.keep_pieces and row.at_prompt_end:
+            pieces = (self.tokenizer.decode(tokens.ids[-1]),)
         return Example(
             tuple(np.array(tokens.ids)[kept].tolist()),
             tuple(positions.tolist()),
@@ -168,8 +157,9 @@ class Tokeniser:
             continuation,
             {n: tuple(np.flatnonzero(tokens.touching(s)[kept]).tolist()) for n, s in row.marks.items()},
             () if row.tags is None else tuple(spans[kept][positions].tolist()),
-            _pieces(row.text, tokens.offsets[kept][positions]) if self.keep_pieces else (),
-            (int(so_far[0, 0]), int(so_far[-1, 1])),
+            pieces,
+            (int(so_far.min()), int(so_far.max())) if len(so_far) else (0, 0),
+            int(np.searchsorted(kept, _prompt_tokens(row, tokens))),
         )
 
     def __call__(self, rows: Sequence[Row]) -> list[Example | None]:
@@ -178,24 +168,35 @@ class Tokeniser:
         return [self._example(r, t) for chunk in chunks for r, t in zip(chunk, self._tokens(chunk), strict=True)]
 
 
+def _prompt_tokens(row: Row, tokens: Tokens) -> int:
+    """How many come before the answer, or 0 if there is none."""
+    if row.answer is None:
+        return 0
+    answered = np.flatnonzero(tokens.touching([(row.answer, len(row.text))]))
+    return min([*answered[:1], tokens.prompt or len(tokens.ids)])
+
+
 def _pieces(text: str, offsets: np.ndarray) -> tuple[str, ...]:
     """The text of each token. A character that is split over several tokens goes with the first."""
-    pieces, done = [], 0
+    pieces, done, previous = [], 0, 0
     for start, end in offsets.tolist():
+        if start < previous:  # a template may sort a call's arguments
+            done = start - 1
         pieces.append((" " if done and start > done else "") + text[max(start, done) : end])
-        done = max(done, end)
+        done, previous = max(done, end), start
     return tuple(pieces)
 
 
 def rows_from(inputs: Any) -> list[Row]:
     """The API's inputs: texts, lists of token ids or chats, in a list or a Series; or one text or one chat."""
+    inputs = [inputs] if is_chat(inputs) else inputs
     if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):  # going through it would give the columns' names
         raise StudyError(
             f"Expected texts, and got a {type(inputs).__name__} with {listing(inputs)}. Pass one of its columns, "
             "or give a DataFrame to probeworks.score."
         )
     items = [inputs] if isinstance(inputs, str) else inputs.tolist() if hasattr(inputs, "tolist") else list(inputs)
-    if items and all(isinstance(item, dict) for item in items):
+    if items and all(isinstance(item, dict) and not is_chat(item) for item in items):
         items = [items]
     rows = []
     for number, item in enumerate(items):

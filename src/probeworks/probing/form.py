@@ -6,7 +6,8 @@ from typing import Any
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data
-from probeworks.data.content import fits_template, read_by_rule
+from probeworks.data.chat import USER, Chat, Turn
+from probeworks.data.content import fits_template, with_read_rule
 from probeworks.data.rows import Row
 from probeworks.model.core import Model
 from probeworks.model.example import Example
@@ -43,7 +44,7 @@ class InputForm:
 
     def as_trained(self, row: Row, *, is_prompt: bool = False) -> Row:
         """A bare text in the form of the training rows, or an error."""
-        if row.messages is not None or row.ids is not None:
+        if row.chat is not None or row.ids is not None:
             return row
         if self.turns is not None:
             if not is_prompt and self.turns != ["user"]:
@@ -52,7 +53,7 @@ class InputForm:
                     f"{row.place} is a bare text, and this probe was trained on chats{turns}. "
                     "Give a list of messages, each with a role and its content."
                 )
-            return replace(row, messages=[{"role": "user", "content": row.text}])
+            return replace(row, chat=Chat((Turn(USER, row.text),)))
         template = self.data.get("template")
         if template and not is_prompt and not fits_template(template, row.text):
             raise StudyError(f"{row.place} is not in the form that this probe was trained on. Fill in {template!r}.")
@@ -63,24 +64,31 @@ class InputForm:
         read = self.settings.read
         if read.field is not None or read.spans is not None:
             raise StudyError("This probe reads a template field or marked spans. Give it a file: probeworks.score.")
+        if self.settings.first_wrong is not None and not are_prompts:
+            raise StudyError("This probe reads one step of a list at a time. Give it a file: probeworks.score.")
         rows = []
         for row in rows_from(texts):
-            if not row.messages:
+            if row.chat is None:
                 row = self.as_trained(replace(row, text=row.text.strip()), is_prompt=are_prompts)
             try:
-                rows.append(replace(row, read=read_by_rule(row, read)))
+                rows.append(with_read_rule(row, read))
             except ValueError as error:
                 if not are_prompts:
                     raise StudyError(f"{row.place}: {error}") from error
                 rows.append(replace(row, read=[]))
         return rows
 
-    def examples(self, model: Model, rows: Sequence[Row]) -> list[Example]:
-        """One for each row, tokenised as the training rows were."""
+    def examples(self, model: Model, rows: Sequence[Row], *, opened: bool = False) -> list[Example]:
+        """One for each row, tokenised as the training rows were. If `opened`, a chat invites the assistant's turn."""
         data = self.settings
         too_long = data.too_long.replace("drop", "error")  # a row that was asked about cannot be dropped
         tokenise = model.tokeniser(
-            data.max_tokens, too_long=too_long, chat_arguments=data.chat_arguments, keep_pieces=True
+            data.max_tokens,
+            too_long=too_long,
+            chat_arguments=data.chat_arguments,
+            as_generated=data.as_generated,
+            keep_pieces=True,
+            opened=opened,
         )
         examples = tokenise([replace(row, label=None, tags=None, answers={}) for row in rows])
         if None in examples:

@@ -10,11 +10,11 @@ import torch
 
 from probeworks.common.errors import StudyError
 from probeworks.data.rows import Row
-from probeworks.model.chat import reply_opening
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import forward
 from probeworks.model.layout import Batch
+from probeworks.model.tokens import Detokeniser
 from probeworks.probing.probe import Probe
 
 
@@ -32,25 +32,6 @@ class Streamed:
     flagged: bool
 
 
-class _Decoder:
-    """The text of one sequence's new tokens."""
-
-    def __init__(self, tokenizer: Any, last_id: int) -> None:
-        self.tokenizer, self.ids, self.shown = tokenizer, [last_id], 1
-
-    def text(self, token: int) -> str:
-        """Decoded after the token before it, which decides its space. Half a character waits for the rest."""
-        if self.tokenizer is None:
-            return f" {token}"
-        self.ids.append(token)
-        before, after = (self.tokenizer.decode(ids) for ids in (self.ids[: self.shown], self.ids))
-        if after.endswith("\ufffd") and len(self.ids) - self.shown < 4:
-            return ""
-        self.ids = self.ids[self.shown :]
-        self.shown = len(self.ids)
-        return after[len(before) :]
-
-
 def stream_examples(
     model: Model, probe: Probe, examples: Sequence[Example], new_tokens: int, *, stop_at_end: bool = True
 ) -> Iterator[Streamed]:
@@ -65,7 +46,7 @@ def stream_examples(
     positions = (mask.cumsum(1) - 1).clamp(min=0)
     takes_positions = "position_ids" in inspect.signature(model.network.forward).parameters
     ends = set(np.atleast_1d(model.network.generation_config.eos_token_id).tolist()) if stop_at_end else set()
-    decoders = [_Decoder(model.tokenizer, example.ids[-1]) for example in examples]
+    decoders = [Detokeniser(model.tokenizer, example.ids[-1]) for example in examples]
     running = [probe.running() for _ in examples]
     # For each unfinished row, the tokens that the next pass scores: their position, id and text.
     pending = {}
@@ -108,14 +89,10 @@ def stream_examples(
 
 def prompts_from(model: Model, probe: Probe, rows: Sequence[Row]) -> list[Example]:
     """A chat gets the markup that opens the assistant's turn. A row may hold nothing that the probe reads."""
-    prompts = probe.form.examples(model, [replace(row, read=row.read or None) for row in rows])
+    prompts = probe.form.examples(model, [replace(row, read=row.read or None) for row in rows], opened=True)
     for index, row in enumerate(rows):
         if row.read == []:
             prompts[index] = replace(prompts[index], read=(), pieces=())
-        if row.messages is not None:
-            opening = reply_opening(model.tokenizer, row, probe.form.settings.chat_arguments)
-            ids = model.tokenizer.encode(opening, add_special_tokens=False)
-            prompts[index] = replace(prompts[index], ids=(*prompts[index].ids, *ids))
     return prompts
 
 

@@ -1,0 +1,147 @@
+"""A chat's tokens, as the model saw them. A chat that it cannot be given whole is a ValueError."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from probeworks.data.chat import ASSISTANT, CONTENT, REASONING, USER, Chat, Piece, Span, Turn
+from probeworks.data.rows import Row
+from probeworks.model.chat import ChatTemplate, Rendering
+from probeworks.model.tokens import Tokens, decode, encode
+
+# Turns whose reasoning the template leaves out, and chats: with reasoning that we put in tags, with tools that the
+# template does not show, and with token ids that are not this tokenizer's or no longer their text's.
+CHAT_COUNTS = ("forgotten_reasoning", "tagged_reasoning", "unshown_tools", "retokenised")
+_KINDS = {REASONING: "reasoning", CONTENT: "text"}
+
+
+@dataclass
+class _Encoded:
+    rendering: Rendering
+    ids: list[int]
+    offsets: np.ndarray  # [token, 2], in the rendering's text
+
+
+def _in_own_text(offsets: np.ndarray, sources: np.ndarray) -> np.ndarray:
+    """From tokens' characters in a rendering to those in the chat's text. `sources` is `Rendering.sources`."""
+    own, in_own_text = np.flatnonzero(sources >= 0), np.zeros_like(offsets)
+    first, beyond = np.searchsorted(own, offsets.T)
+    has_any = first < beyond
+    in_own_text[has_any, 0] = sources[own[first[has_any]]]
+    in_own_text[has_any, 1] = sources[own[beyond[has_any] - 1]] + 1
+    return in_own_text
+
+
+def _dropped(piece: Piece, chat: Chat) -> ValueError:
+    what = f"the {_KINDS.get(piece.kind, 'tool calls')} of turn {piece.turn + 1} ({piece.role})"
+    is_last_thought = piece.kind == REASONING and not chat.turns[-1].calls
+    remedy = "data.as_generated: true or data.chat_arguments" if is_last_thought else "data.chat_arguments"
+    return ValueError(
+        f"the model's chat template cannot hold this chat: it drops or rewrites {what}, so the model would not see it. "
+        f"Keep it with {remedy}, or remove it."
+    )
+
+
+@dataclass
+class ChatTokeniser:
+    template: ChatTemplate
+    as_generated: bool
+    counts: Counter[str]
+
+    def _plain(self, text: str, *, markup: bool) -> tuple[list[int], np.ndarray]:
+        encoded = encode(self.template.tokenizer, [text], markup=markup)
+        return encoded["input_ids"][0], np.array(encoded["offset_mapping"][0], int).reshape(-1, 2)
+
+    def _encoded(self, rendering: Rendering) -> _Encoded:
+        """A quoted special token is spelt out, after a line end so that SentencePiece puts no space before it."""
+        ids, offsets = self._plain(rendering.text, markup=True)
+        is_quoted = Tokens(tuple(ids), offsets).touching(rendering.quotes)
+        is_quoted &= np.isin(ids, self.template.special_ids)
+        if not is_quoted.any():
+            return _Encoded(rendering, ids, offsets)
+        spelt: list[tuple[int, Span]] = []
+        for id_, (start, end), quoted in zip(ids, offsets.tolist(), is_quoted, strict=True):
+            if not quoted:
+                spelt.append((id_, (start, end)))
+                continue
+            own_ids, own_offsets = self._plain("\n" + rendering.text[start:end], markup=False)
+            for own_id, (first, last) in zip(own_ids, own_offsets.tolist(), strict=True):
+                spelt += [(own_id, (start + first - 1, start + last - 1))] if last > 1 else []
+        return _Encoded(rendering, [id_ for id_, _ in spelt], np.array([span for _, span in spelt]))
+
+    @cached_property
+    def closing(self) -> str:
+        """The markup that ends an answer."""
+        if not self.template.exists:
+            return ""
+        rendering = self.template.render(Chat((Turn(USER, "a"), Turn(ASSISTANT, "b"))), opened=False)
+        return rendering.text[rendering.end :]
+
+    def _written(self, turn: Turn, prompt: _Encoded) -> tuple[str, list[int], np.ndarray] | None:
+        """What the model wrote after the prompt, with its ids and their characters. None where that is not known."""
+        if turn.token_ids:
+            text, offsets = decode(self.template.tokenizer, prompt.ids[-1], turn.token_ids)
+            if text.strip() == turn.inline:
+                return text, list(turn.token_ids), offsets
+            self.counts["retokenised"] += 1
+        if not self.as_generated:
+            return None
+        is_open = prompt.rendering.text.rstrip().endswith("<think>")
+        text = turn.inline.removeprefix("<think>").lstrip() if is_open else turn.inline
+        written = self._encoded(self.template.as_text(text, but=("<think>", "</think>")))
+        return text, written.ids, written.offsets
+
+    def _as_generated(self, chat: Chat) -> _Encoded | None:
+        """The last turn after the generation prompt. A template may write a finished turn in another way."""
+        *earlier, turn = chat.turns
+        if not earlier or turn.role != ASSISTANT or turn.calls or not (turn.token_ids or self.as_generated):
+            return None
+        prompt = self._encoded(self.template.render(replace(chat, turns=tuple(earlier)), opened=True))
+        if not (written := self._written(turn, prompt)):
+            return None
+        text, ids, offsets = written
+        rendering, start = prompt.rendering, len(prompt.rendering.text)
+        for index, piece in enumerate(chat.pieces):
+            if piece.turn == len(earlier) and piece.text:
+                tag = len(turn.tags[0]) if turn.tags and text.lstrip().startswith(turn.tags[0]) else 0
+                at = start + (text.rindex(piece.text) if piece.kind == CONTENT else text.index(piece.text, tag))
+                rendering.regions[index] = at, at + len(piece.text)
+        closing_ids, closing_offsets = self._plain(self.closing, markup=True)
+        rendering.text += text + self.closing
+        every_offset = np.vstack([prompt.offsets, offsets + start, closing_offsets + start + len(text)])
+        return _Encoded(rendering, [*prompt.ids, *ids, *closing_ids], every_offset)
+
+    def _prompt_characters(self, chat: Chat, rendering: Rendering) -> int:
+        """Markup after the generation prompt can already tell what kind of answer follows."""
+        prompt = chat.prompt()
+        ends = [end for index, (_, end) in rendering.regions.items() if index < len(prompt.pieces)]
+        return self.template.shared_markup(rendering, max(ends, default=0), prompt)[0]
+
+    def __call__(self, row: Row, *, invites_reply: bool) -> Tokens:
+        """With `invites_reply`, the tokens end where they would part from those of a chat that goes on."""
+        chat = row.chat
+        assert chat
+        generated = None if row.at_prompt_end else self._as_generated(chat)
+        encoded = generated or self._encoded(self.template.render(chat, opened=row.at_prompt_end or None))
+        rendering, ids, offsets = encoded.rendering, encoded.ids, encoded.offsets
+        if lost := [piece for piece in rendering.lost if invites_reply or piece.start < row.seen[1]]:
+            raise _dropped(lost[0], chat)
+        self._count(chat, rendering)
+        tokens = Tokens(tuple(ids), _in_own_text(offsets, rendering.sources(chat)), rendering.text)
+        if row.answer is not None and row.answer == chat.answer_start:
+            tokens.prompt = int((offsets[:, 1] <= self._prompt_characters(chat, rendering)).sum())
+        if invites_reply and not row.at_prompt_end:
+            end, opening = self.template.shared_markup(rendering, rendering.end, chat)
+            kept = int(((offsets[:, 1] <= end) | (offsets[:, 0] < rendering.end)).sum())
+            cut = min(end, int(offsets[kept - 1, 1]))
+            tokens = replace(tokens, ids=tokens.ids[:kept], offsets=tokens.offsets[:kept], seen=rendering.text[:cut])
+            tokens.opening = rendering.text[cut:end] + opening
+        return tokens
+
+    def _count(self, chat: Chat, rendering: Rendering) -> None:
+        self.counts["forgotten_reasoning"] += rendering.forgotten
+        self.counts["tagged_reasoning"] += rendering.has_tags
+        if chat.tools and not self.template.shows_tools:
+            self.counts["unshown_tools"] += 1
