@@ -1,19 +1,18 @@
 """Scoring every token of a generation as it is made, keeping scores and dropping activations."""
 
-import inspect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from probeworks.common.errors import StudyError
 from probeworks.data.rows import Row
 from probeworks.model.core import Model
+from probeworks.model.decoding import Decoding, end_tokens
 from probeworks.model.example import Example
-from probeworks.model.forward import forward
-from probeworks.model.layout import Batch
 from probeworks.model.tokens import Detokeniser
 from probeworks.probing.probe import Probe
 
@@ -32,59 +31,48 @@ class Streamed:
     flagged: bool
 
 
+@torch.no_grad()
+def _scores(probe: Probe, values: Tensor) -> list[float]:
+    scores = probe(values).tolist()
+    if not np.isfinite(scores).all():
+        raise StudyError("This model cannot be streamed: its scores are not finite.")
+    return scores
+
+
 def stream_examples(
     model: Model, probe: Probe, examples: Sequence[Example], new_tokens: int, *, stop_at_end: bool = True
 ) -> Iterator[Streamed]:
-    """Greedy decoding with a KV cache, for a batch of prompts padded on the left."""
+    """Greedy decoding with a KV cache, for a batch of prompts."""
     probe = probe.on(model.device)
     width = max(len(example.ids) for example in examples)
     if new_tokens < 1 or width + new_tokens - 1 > (model.max_tokens or np.inf):
         raise StudyError(f"Cannot add {new_tokens} tokens to {width}: this model's limit is {model.max_tokens}.")
-    pads = [width - len(example.ids) for example in examples]
-    ids = torch.tensor([(0,) * pad + e.ids for pad, e in zip(pads, examples, strict=True)], device=model.device)
-    mask = (torch.arange(width + new_tokens) >= torch.tensor(pads)[:, None]).long().to(model.device)
-    positions = (mask.cumsum(1) - 1).clamp(min=0)
-    takes_positions = "position_ids" in inspect.signature(model.network.forward).parameters
-    ends = set(np.atleast_1d(model.network.generation_config.eos_token_id).tolist()) if stop_at_end else set()
-    decoders = [Detokeniser(model.tokenizer, example.ids[-1]) for example in examples]
+    decoding = Decoding(model, [example.ids for example in examples], new_tokens - 1, [probe.site])
+    detokenisers = [Detokeniser(model.tokenizer, example.ids[-1]) for example in examples]
     running = [probe.running() for _ in examples]
-    # For each unfinished row, the tokens that the next pass scores: their position, id and text.
-    pending = {}
-    for row, example in enumerate(examples):
-        pending[row] = [(at, example.ids[at], text) for at, text in zip(example.read, example.pieces, strict=True)]
 
-    cache = None
-    for seen in range(width, width + new_tokens):
-        first = seen - ids.shape[1]  # the column of this pass's first token
-        inputs = {"input_ids": ids, "attention_mask": mask[:, :seen], "use_cache": True}
-        inputs |= {"position_ids": positions[:, first:seen]} if takes_positions else {}
-        inputs |= {} if cache is None else {"cache": cache}
-        last = torch.arange(1, len(ids) + 1, device=model.device) * ids.shape[1] - 1
-        with torch.no_grad():
-            trace = forward(model, Batch([], [], [], inputs), read=[probe.site], predict=last)
-            values = trace.values[probe.site]
-            scores = probe(values).view(ids.shape).tolist()
-        values = values.view(*ids.shape, -1)
-        if trace.cache is None or not np.isfinite(scores).all():
-            raise StudyError("This model cannot be streamed: it keeps no KV cache, or its scores are not finite.")
-        for row, tokens in pending.items():
-            for position, token, text in tokens:
-                column = pads[row] + position - first
-                score = scores[row][column]
-                pooled = running[row](values[row, column], score)
-                yield Streamed(row, position, token, text, cache is not None, score, pooled, pooled > probe.threshold)
+    def scored(prompt: int, position: int, token: int, text: str, vector: Tensor, score: float) -> Streamed:
+        pooled, generated = running[prompt](vector, score), position >= len(examples[prompt].ids)
+        return Streamed(prompt, position, token, text, generated, score, pooled, pooled > probe.threshold)
 
-        cache, ids = trace.cache, trace.log_probs.argmax(-1, keepdim=True)
-        chosen = ids[:, 0].tolist()
-        for row in list(pending):
-            position, token = seen - pads[row], chosen[row]
-            text = decoders[row].text(token)
-            pending[row] = [(position, token, text)]
-            if token in ends or seen == width + new_tokens - 1:
-                yield Streamed(row, position, token, text, True, None, None, False)
-                del pending[row]
-        if not pending:
+    for prompt, (example, values) in enumerate(zip(examples, decoding.prompt_values, strict=True)):
+        scores = _scores(probe, values)
+        for at, text in zip(example.read, example.pieces, strict=True):
+            yield scored(prompt, at, example.ids[at], text, values[at], scores[at])
+
+    ends, live = end_tokens(model) if stop_at_end else set(), list(range(len(examples)))
+    for count in range(new_tokens):
+        new = []  # each live row's prompt, position, token and text
+        for prompt, token in zip(live, decoding.log_probs.argmax(-1).tolist(), strict=True):
+            new.append((prompt, len(examples[prompt].ids) + count, token, detokenisers[prompt].text(token)))
+        goes_on = [token not in ends and count < new_tokens - 1 for _, _, token, _ in new]
+        yield from (Streamed(*own, True, None, None, False) for own, on in zip(new, goes_on, strict=True) if not on)
+        new = [new[row] for row in decoding.keep(goes_on)]
+        if not new:
             return
+        live, values = [prompt for prompt, *_ in new], decoding.step([token for _, _, token, _ in new])
+        for own, vector, score in sorted(zip(new, values, _scores(probe, values), strict=True), key=lambda row: row[0]):
+            yield scored(*own, vector, score)
 
 
 def prompts_from(model: Model, probe: Probe, rows: Sequence[Row]) -> list[Example]:
