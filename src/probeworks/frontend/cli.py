@@ -14,7 +14,7 @@ lazy from probeworks.results.tables import table_text
 
 
 def _init(arguments: argparse.Namespace) -> None:
-    path = probeworks.init(arguments.data, arguments.output, **({"model": arguments.model} if arguments.model else {}))
+    path = probeworks.init(arguments.data, arguments.output, model=arguments.model)
     print(f"Wrote {path}. Read it, then: probeworks check {path}")
 
 
@@ -66,7 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     init = command("init", "write a study file from a data file's columns", "reviews.csv")
     init.add_argument("data", help="the labelled text")
     init.add_argument("-o", "--output", default="study.yaml", help="the study file to write (default: study.yaml)")
-    init.add_argument("--model", help="a hub name or a folder (default: GPT-2)")
+    init.add_argument("--model", help="a hub name or a folder (default: GPT-2, or SmolLM2 for chats)")
     check = command("check", "show what a study reads and would cost, without running it", "study.yaml")
     check.add_argument("study", help="the study file")
     run = command("run", "run a study, or whatever of it is out of date", "study.yaml --set stages=[audits]")

@@ -3,30 +3,28 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Data
-from probeworks.data.content import as_row
 from probeworks.data.files import read_file
-from probeworks.data.labels import MOST_CLASSES, flagged_classes, label_key
-from probeworks.data.links import FEW_NAMES, most_holders
-from probeworks.data.records import Column, Sheet, cell_word, column_key, decoded_list
+from probeworks.data.labels import flagged_classes
+from probeworks.data.messages import is_chat
+from probeworks.data.nesting import unnested
+from probeworks.data.records import Column, Sheet, cell_word, column_key, decoded
+from probeworks.frontend.shapes import columns_of, guess_group, guess_label, guess_nesting, guess_text, guess_turns
+lazy from probeworks.model.files import locate
+lazy from probeworks.model.loading import load_tokenizer
 
-DEFAULT_MODEL = "openai-community/gpt2"
-_LABEL_NAMES = re.compile(r"label|class|categor|target|tag|sentiment")
-_GROUP_NAMES = re.compile(r"group|author|user|speaker|subject|patient|doc|session|conversation|(\b|_)id\b")
-_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas writes for its index, and reads back
+DEFAULT_MODEL, CHAT_MODEL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 _STUDY = """\
 # Written by `probeworks init`. The columns are guesses: read them, then run `probeworks check {file}`.
 name: {name}  # results go to results/<name>/
 models: [{model}]  # hub names or folders
 data:
-  path: {path}
-  text: {text}
-  label: {label}  # {classes}
-{positive}  {group}  # rows that share it stay on one side of the split; other columns: {others}
+{data}
 stages: []  # the costly ones are off; turn them on with [audits, arms, heads]
 
 # What the model should do with the concept. The causal audit needs it.
@@ -49,73 +47,80 @@ def _read(source: str) -> Sheet:
     return sheet
 
 
-def _length(cell: object) -> int:
-    try:
-        return len(as_row(cell).text)
-    except ValueError:
-        return 0
-
-
-def _labels(cell: object) -> list[str]:
-    cell = decoded_list(cell)
-    return [label_key(cell_word(label)) for label in (cell if isinstance(cell, list) else [cell])]
-
-
-def _guess(sheet: Sheet) -> tuple[Column, Column, Counter[str]]:
-    """The text column, the label column and its classes."""
-    columns, records = [column for column in sheet.columns if not _INDEX.fullmatch(str(column))], sheet.records
-    text = max(columns, key=lambda c: (column_key(c) == "text", sum(_length(r[c]) for r in records[:1000])))
-    counts = {
-        column: Counter(label for record in records for label in _labels(record[column]))
-        for column in columns
-        if column != text
-    }
-    labels = [column for column, held in counts.items() if 2 <= len(held) <= MOST_CLASSES]
-    if not labels:
-        raise StudyError(
-            f"None of the columns {listing(columns)} holds between 2 and {MOST_CLASSES} classes. If each row is "
-            "a pair of texts, write the study file by hand, as in config/examples/pairs.yaml."
+def _takes_chats(model: str | None) -> bool:
+    """One that cannot be looked at now is taken to."""
+    with suppress(StudyError, OSError, ValueError):
+        return model is None or bool(
+            getattr(load_tokenizer(locate(model, weights=False), False), "chat_template", None)
         )
-    label = min(labels, key=lambda column: (not _LABEL_NAMES.search(str(column).lower()), len(counts[column])))
-    return text, label, counts[label]
+    return True
 
 
-def _guess_group(sheet: Sheet, columns: Sequence[Column]) -> Column | None:
-    """A column that ties most rows to a few others, as an author's name does. A needless group costs a little power,
-    and a missing one can cost the result."""
-    ranks = {}
-    for column in columns:
-        sizes = Counter(word for record in sheet.records if (word := cell_word(record[column])))
-        is_named = bool(_GROUP_NAMES.search(str(column).lower()))
-        is_measured = not is_named and not any(character.isalpha() for word in sizes for character in word)
-        tied = sum(size for size in sizes.values() if 1 < size <= most_holders(len(sheet.records)))
-        if len(sizes) > FEW_NAMES and tied > len(sheet.records) / 2 and not is_measured:
-            ranks[column] = (not is_named, len(sizes))
-    return min(ranks, key=ranks.__getitem__, default=None)
+def _exchange(turns: dict[str, Column], model: str | None, *, is_step: bool) -> dict[str, Any]:
+    """The settings that make a prompt and its answer one text, of which the answer is read."""
+    fields = {turn: f"{{{column}}}" for turn, column in turns.items()}
+    if _takes_chats(model):
+        return {"chat": fields} | ({} if is_step else {"read": "assistant"})
+    return {"template": "\n".join(fields.values())} | ({} if is_step else {"read": {"field": turns["assistant"]}})
 
 
-def init(data: str | Path, output: str | Path = "study.yaml", *, model: str = DEFAULT_MODEL) -> Path:
-    """Write a commented study file for a data file, with the costly stages off."""
+def _label_lines(label: Column, classes: Counter[str]) -> list[str]:
+    lines = [f"label: {_written(label)}  # {listing(sorted(classes))}"]
+    try:
+        flagged_classes(classes, None, tagged=False)
+    except StudyError:
+        rarer = min(classes, key=lambda name: (classes[name], name))
+        lines.append(f"positive: {_written(rarer)}  # the class to flag; this is the rarer")
+    return lines
+
+
+def _guess(sheet: Sheet, model: str | None) -> tuple[list[str], bool]:
+    """The lines under `data`, and whether the rows are chats."""
+    settings, outer = guess_nesting(sheet), columns_of(sheet)
+    rows = unnested("The file", sheet, Data(**settings), labelled=False) if settings else sheet
+    columns = columns_of(rows)
+    # An item's own fields say most about it. A field that `a.b` reaches as well needs no second name.
+    is_repeated = {c for c in columns for each in settings.get("each", ()) if str(c).startswith(f"{each}.")}
+    columns = [column for column in columns if column not in is_repeated]
+    own = [c for c in columns if c in settings.get("each", ()) or c not in outer] if settings else columns
+    text = guess_text(rows, own)
+    is_step, holds_chats = "first_wrong" in settings, is_chat(decoded(rows.records[0][text]))
+    is_whole = holds_chats or (column_key(text) == "text" and not settings)
+    turns = {} if is_whole else guess_turns(rows, columns, text if settings else None)
+    used = [text, *turns.values()]
+    labelling = []
+    if not is_step:
+        try:
+            label, classes = guess_label(rows, [column for column in columns if column not in used])
+        except StudyError:  # what looked like an answer is the label
+            turns, used = {}, [text]
+            label, classes = guess_label(rows, [column for column in columns if column != text])
+        labelling, used = _label_lines(label, classes), [*used, label]
+    settings |= _exchange(turns, model, is_step=is_step) if turns else {"text": text}
+
+    others = [c for c in outer if c in columns and c not in (*used, settings.get("first_wrong"))]
+    group = guess_group(sheet, others)
+    grouping = "# group: COLUMN" if group is None else f"group: {_written(group)}"
+    rest = listing(column for column in others if column != group) or "none"
+    lines = [f"{key}: {_written(value)}" for key, value in settings.items()] + labelling
+    lines.append(f"{grouping}  # rows that share it stay on one side of the split; other columns: {rest}")
+    return lines, holds_chats or "chat" in settings
+
+
+def init(data: str | Path, output: str | Path = "study.yaml", *, model: str | None = None) -> Path:
+    """Write a commented study file for a data file, with the costly stages off.
+
+    The `model` is GPT-2 by default, and a small instruction-tuned one for chats.
+    """
     if Path(output).exists():
         raise StudyError(f"{output} exists already. Move it, or choose another name with --output.")
     sheet = _read(str(data))
     if not sheet.records:
         raise StudyError(f"{data} has no rows.")
-    text, label, classes = _guess(sheet)
-    positive = ""
-    try:
-        flagged_classes(classes, None, tagged=False)
-    except StudyError:
-        rarer = min(classes, key=lambda name: (classes[name], name))
-        positive = f"  positive: {_written(rarer)}  # the class to flag; this is the rarer\n"
+    lines, are_chats = _guess(sheet, model)
     name = re.sub(r"\W+", "-", Path(data).name.partition(".")[0]).strip("-")[:60] or "study"
-    values = {"name": name, "model": model, "path": str(data), "text": text, "label": label, "file": str(output)}
-    others = [column for column in sheet.columns if column not in (text, label, "")]
-    group = _guess_group(sheet, others)
+    values = {"name": name, "model": model or (CHAT_MODEL if are_chats else DEFAULT_MODEL), "file": str(output)}
     written = {key: _written(value) for key, value in values.items()}
-    written["group"] = "# group: COLUMN" if group is None else f"group: {_written(group)}"
-    written["others"] = listing(column for column in others if column != group) or "none"
-    Path(output).write_text(
-        _STUDY.format(**written, positive=positive, classes=listing(sorted(classes))), encoding="utf-8"
-    )
+    indented = "\n".join(f"  {line}" for line in [f"path: {_written(str(data))}", *lines])
+    Path(output).write_text(_STUDY.format(**written, data=indented), encoding="utf-8")
     return Path(output)
