@@ -19,6 +19,13 @@ rule all:
 
 # The rules' priorities start the longest jobs first, so that no core waits long at the end.
 include: "rules/data.smk"
+
+
+if study.generate:
+
+    include: "rules/generate.smk"
+
+
 include: "rules/cache.smk"
 include: "rules/probe.smk"
 include: "rules/audits.smk"

@@ -16,10 +16,9 @@ rule tokenise:
     resources:
         **requests_for("tokenise"),
     params:
-        job=slice_for(
+        job=slice_of_graded(
             "tokenise",
             *["models", "data", "transfer", "probe.layers", "probe.sites", "probe.pooling"],
-            modules=["probeworks.model.extract"],
         ),
     script:
         "../scripts/tokenise.py"

@@ -3,11 +3,12 @@ from functools import partial
 from pathlib import Path
 
 from probeworks.audits.listing import AUDITS
-from probeworks.config.schema import Study, Training
+from probeworks.config.schema import Sampling, Study, Training
+from probeworks.generation.prompts import PROMPT_SETTINGS
 from probeworks.probing.families.listing import family_module
 from probeworks.results.contents import table_names
 from probeworks.workflow.hooks import Hooks
-from probeworks.workflow.params import as_input, data_files, job_params, model_files, report_files
+from probeworks.workflow.params import as_input, data_files, job_params, model_files, prompt_files, report_files
 from probeworks.workflow.places import WORKFLOW, results_folder
 from probeworks.workflow.resources import facts_in, job_resources, job_threads
 from probeworks.workflow.study import read_study
@@ -26,6 +27,9 @@ WORK, LOGS = ROOT / "work", ROOT / "logs"
 MODEL, MODEL_LOGS = WORK / "models/{model}", LOGS / "models/{model}"
 TABLE = ROOT / "tables/{table}.csv"
 ADAPTER = ROOT / "adapters/{model}/{run}"
+GENERATIONS = ROOT / "generations/{model}.jsonl"
+# Where the models answer prompts, the rules that read the data see a study of each model's graded answers.
+slice_of_graded = partial(job_params, study.on_answers(str(GENERATIONS)))
 # Lost with Snakemake's record of each job's params, and then everything reruns: a changed setting could not be seen.
 TRACKED = Path(".snakemake/probeworks") / study.name
 

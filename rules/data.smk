@@ -8,16 +8,17 @@ rule data:
     """Read and check the data, group related rows, and split them."""
     input:
         as_input(data_files(study)),
+        expand(GENERATIONS, model=MODELS) if study.generate else [],
     output:
         dataset=WORK / "dataset.json",
         result=WORK / "data.json",
-        tracked=touch(TRACKED),
+        tracked=[] if study.generate else touch(TRACKED),
     log:
         LOGS / "data.log",
     conda:
         "../environment.yml"
     params:
-        job=slice_for(
+        job=slice_of_graded(
             "data",
             *["data", "transfer", "behaviour", "seed", "probe.pooling"],
             *["split.calibration", "split.test", "split.near_duplicates"],
@@ -32,7 +33,7 @@ rule fetch:
     """Download a model and pin its commit, once the data have passed their checks."""
     input:
         as_input(model_files(study)),
-        WORK / "data.json",
+        WORK / ("prompts.json" if study.generate else "data.json"),
     output:
         result=MODEL / "fetch.json",
     log:

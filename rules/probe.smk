@@ -79,3 +79,23 @@ rule controls:
         job=slice_for("controls", *PROBE_SETTINGS, "probe.c", "probe.baselines", "probe.strict_fpr"),
     script:
         "../scripts/controls.py"
+
+
+rule prefixes:
+    """How early in a trace the probe can tell, beside the text baseline."""
+    input:
+        **PROBE,
+    output:
+        result=MODEL / "prefixes.json",
+    log:
+        MODEL_LOGS / "prefixes.log",
+    priority: 2
+    conda:
+        "../environment.yml"
+    threads: HALF
+    resources:
+        **requests_for("prefixes"),
+    params:
+        job=slice_for("prefixes", *PROBE_SETTINGS, "probe.prefixes", "probe.baselines"),
+    script:
+        "../scripts/prefixes.py"

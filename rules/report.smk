@@ -1,6 +1,8 @@
 JOBS = ["tokenise", "readability", "probe", "predict", "controls", "leakage", *AUDIT_RULES.values()]
 JOBS += ["forecast", "outcome", "score_forecasts"] if study.runs else []
+JOBS += ["prefixes"] if study.probe.prefixes != [] else []
 JOBS += ["heads"] if "heads" in study.stages else []
+JOBS += ["grade", *(f"generate/{shard}" for shard in range(study.cache.shards))] if study.generate else []
 BY_MODEL = [*(MODEL / f"{job}.json" for job in JOBS), *SHARDS, *([*RUNS, BASE] if study.runs else [])]
 RESULTS = [WORK / "data.json", *(path for model in MODELS for path in expand(BY_MODEL, model=model))]
 TABLES = [ROOT / "manifest.json", *expand(TABLE, table=table_names(study))]

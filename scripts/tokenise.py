@@ -1,5 +1,5 @@
 from probeworks.workflow.runner import run
-lazy from probeworks.common.code import code_digest
+lazy from probeworks.cache.activations import store_facts
 lazy from probeworks.data.dataset import Dataset
 lazy from probeworks.model.examples import corpus_for
 lazy from probeworks.model.loading import load_fetched
@@ -8,14 +8,13 @@ lazy from probeworks.results.result import Result
 
 def main(job):
     study, spec = job.study, job.study.models[0]
-    dataset, fetched = Dataset.load(job.input.dataset), Result.load(job.input.fetched).facts
+    dataset, fetched = Dataset.load(job.input.dataset), store_facts(spec, Result.load(job.input.fetched).facts)
     model = load_fetched(spec, fetched)
     corpus, sizes = corpus_for(model, spec, study, dataset.rows, dataset.facts)
     sites = list(dict.fromkeys(model.sites(study.probe.layers, study.probe.sites)))
     facts = fetched | sizes | model.describe()
     facts["sites"] = [vars(site) for site in sites]
     facts["site_widths"] = [model.width_of(site.kind) for site in sites]
-    facts["extracting_code"] = code_digest("probeworks.model.extract", "probeworks.model.loading")
     corpus.save(job.output.corpus)
     job.save(Result(facts=facts))
 

@@ -11,19 +11,28 @@ from typing import Any
 import numpy as np
 
 from probeworks.cache.shard import KEY_BYTES, DamagedShard, Shard
-from probeworks.common.code import library_version
+from probeworks.common.code import code_digest, library_version
 from probeworks.common.errors import StudyError
 from probeworks.common.progress import Progress, log
 from probeworks.common.storage import digest
+from probeworks.config.schema import ModelSpec
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.extract import activations
+from probeworks.model.loading import choose_device, choose_dtype
 from probeworks.model.sites import Site, stored_pooling
 from probeworks.probing.features import Features
 
 SHARD_BYTES = 128 << 20
 DECIDING_LIBRARIES = ("torch", "transformers", "peft")
 Wanted = tuple[tuple[Site, str], ...]
+
+
+def store_facts(spec: ModelSpec, fetched: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `fetch`, and the rest of what `store_key` needs, without loading the model."""
+    dtype = str(choose_dtype(spec.dtype, choose_device(spec.device))).removeprefix("torch.")
+    code = code_digest("probeworks.model.extract", "probeworks.model.loading", "probeworks.generation.capture")
+    return {**fetched, "dtype": dtype, "extracting_code": code}
 
 
 def store_key(about: Mapping[str, Any]) -> str:
@@ -140,11 +149,14 @@ class Activations:
         for batch, pooled in activations(self.model, examples, wanted):
             order += [examples[index] for index in batch.indices]
             for what in wanted:
-                parts[_name(*what)].append(pooled[what].numpy())
+                parts[what].append(pooled[what].numpy())
             progress.advance(len(batch.indices))
-        values = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
-        counts = [len(example.read) for example in order]
-        shard = Shard.write(self.folder, list(map(sequence_key, order)), counts, values)
+        self.put(order, {what: np.concatenate(parts.pop(what)) for what in list(parts)})
+
+    def put(self, examples: Sequence[Example], values: Mapping[tuple[Site, str], np.ndarray]) -> None:
+        """Store these examples' [vector, width], for each site and pooling."""
+        counts, named = [len(example.read) for example in examples], {_name(*what): values[what] for what in values}
+        shard = Shard.write(self.folder, list(map(sequence_key, examples)), counts, named)
         for row, key in enumerate(shard.keys):
             self._places[key].append((shard, row))
 

@@ -117,6 +117,11 @@ def write_json(path: Path, content: Mapping[str, Any], *, indent: int | None = 1
     write_atomic(path, text + "\n")
 
 
+def write_json_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
+    """Each with the format's version. ASCII, since some readers end a line at characters that a model can write."""
+    write_atomic(path, "".join(json.dumps({**line, "format_version": FORMAT_VERSION}) + "\n" for line in lines))
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Of any released format. Each later one only adds keys, which the reader of an older file fills in."""
     try:

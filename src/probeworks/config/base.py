@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
 from probeworks.common.errors import StudyError
 from probeworks.common.plugins import resolve
@@ -20,6 +20,15 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,59}")
+
+
+def _names_an_object(use: str) -> str:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", use):
+        raise ValueError(f"{use!r} must look like package.module:name")
+    return use
+
+
+Importable = Annotated[str, AfterValidator(_names_an_object)]
 
 
 class Settings(BaseModel):
@@ -59,19 +68,12 @@ def _typed(written: Any) -> Any:
 class Plugin(Settings):
     """A probe family, audit or penalty of the user's own."""
 
-    use: str
+    use: Importable
     """Your class, as `package.module:name`. The module may lie in the working directory."""
     name: str | None = None
     """Its name in tables and folders. By default, the class's."""
     arguments: dict[str, Any] = {}
     """Passed to the class."""
-
-    @field_validator("use")
-    @classmethod
-    def _names_an_object(cls, use: str) -> str:
-        if not re.fullmatch(r"\w+(\.\w+)*:\w+", use):
-            raise ValueError(f"{use!r} must look like package.module:name")
-        return use
 
     @field_validator("name")
     @classmethod

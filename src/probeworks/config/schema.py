@@ -13,6 +13,7 @@ from probeworks.common.errors import listing
 from probeworks.config.base import (
     Column,
     Count,
+    Importable,
     Name,
     NonNegative,
     OneOrMore,
@@ -32,6 +33,18 @@ ARMS = ("task", "evade", "control")
 READING_SETTINGS = (
     *("text", "template", "chat", "each", "first_wrong", "tools", "system", "holds", "encoding"),
     *("read", "too_long", "max_tokens", "chat_arguments", "as_generated"),
+)
+_ANSWER_COLUMNS = (
+    "row",
+    "sample",
+    "messages",
+    "label",
+    "ungraded",
+    "cut_off",
+    "record",
+    "tools",
+    "system",
+    "format_version",
 )
 # What transformers does with a rendered chat is ours to decide.
 _NOT_FOR_TEMPLATES = {"conversation", "messages", "tokenize", "return_dict", "return_assistant_tokens_mask"}
@@ -77,6 +90,11 @@ def _compiles(pattern: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(_compiles)]
+
+
+def carried_name(column: Any) -> Any:
+    """What a prompt's column is called beside its answers."""
+    return f"input_{column}" if str(column).strip().casefold() in _ANSWER_COLUMNS else column
 
 
 def _require_distinct(what: str, names: list[str]) -> None:
@@ -232,6 +250,14 @@ class Data(Settings):
     def cuts(self) -> bool:
         return self.too_long in ("keep_start", "keep_end")
 
+    def of_answers(self) -> Data:
+        """How generations/<model>.jsonl is read, where these settings name the prompts."""
+        kept = ("positive", "read", "level", "label_map", "ignore", "marks", "outside_scores", "too_long", "max_tokens")
+        columns = {key: carried_name(getattr(self, key)) for key in ("group", "split")}
+        return Data(
+            text="messages", chat_arguments=self.chat_arguments, **columns, **self.model_dump(include=set(kept))
+        )
+
     @field_validator("read", mode="before")
     @classmethod
     def _shorthand(cls, value: Any) -> Any:
@@ -260,6 +286,51 @@ class Data(Settings):
         if self.first_wrong is not None and len(self.each) != 1:
             raise ValueError("first_wrong needs `each` to name one column, which holds the list of steps")
         return self
+
+
+class Grade(Settings):
+    pattern: Pattern | None = None
+    """A regular expression, searched for in the answer. Without `equals`, the grade is whether it is found."""
+    equals: str | None = None
+    """What the pattern's first group must be: `"{answer}"`. An answer without the pattern cannot be graded."""
+    contains: Annotated[list[Annotated[str, Field(pattern=r"\S")]], OneOrMore] = []
+    """Phrases, of which the answer must hold one, whatever the letter case."""
+    use: Importable | None = None
+    """Your function, as `package.module:name`. From the answer's text and its row it gives True, False or None."""
+
+    @property
+    def modules(self) -> list[str]:
+        return [self.use.partition(":")[0]] if self.use else []
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if sum(map(bool, (self.pattern, self.contains, self.use))) != 1 or (self.equals and not self.pattern):
+            raise ValueError("give one of pattern (perhaps with equals), contains and use")
+        return self
+
+
+class Sampling(Settings):
+    samples: Count = 4
+    """Answers to each prompt."""
+    max_new_tokens: Count = 256
+    """An answer that has not ended by then is cut off."""
+    temperature: NonNegative = 0.8
+    """0 is greedy. The model's own `top_k`, `top_p` and repetition penalty are not applied."""
+    stop: Annotated[list[Annotated[str, Field(min_length=1)]], OneOrMore] = []
+    """Texts that end an answer, for a model that does not end its turns."""
+
+    @model_validator(mode="after")
+    def _samples_differ(self) -> Self:
+        if self.temperature == 0 and self.samples > 1:
+            raise ValueError("at temperature 0 every sample is the same; set samples: 1")
+        return self
+
+
+class Generate(Sampling):
+    grade: Grade
+    """How an answer gets its label, true or false."""
+    cut_off: Literal["auto", "leave_out", "grade"] = "auto"
+    """What becomes of a cut-off answer. `auto` grades it for `contains`, and otherwise leaves it out."""
 
 
 class Split(Settings):
@@ -296,7 +367,10 @@ class ProbeSettings(Settings):
     position_rows: Annotated[int, Field(ge=0)] = 2_000
     """Rows cached for the layer-by-position map; 0 turns it off."""
     baselines: list[Baseline] = list(Baseline.__args__)  # type: ignore[attr-defined]
-    """Baselines to run. The control task applies to word tags and spans."""
+    """Baselines to run. The control task applies to word tags and spans, and `prompt_only` to answers."""
+    prefixes: Annotated[list[Annotated[float, Field(gt=0, le=1)]], OneOrMore] | None = None
+    """Shares of a trace's read tokens at which the probe is tested. By default six, for answers and for texts of 32
+    tokens or more. `[]` turns it off."""
     strict_fpr: Share = 0.01
     """The false-positive rate of the strict reading."""
     strict_threshold_on: Name | None = None
@@ -442,7 +516,7 @@ class Cache(Settings):
     folder: str | None = None
     """Where activations are kept. Studies can share one. By default, `cache/` in the results."""
     shards: Count = 2
-    """Extraction jobs per model."""
+    """Extraction jobs, and generation jobs, per model."""
 
 
 class Report(Settings):
@@ -466,6 +540,8 @@ class Study(Settings):
     models: Annotated[list[ModelSpec], Field(min_length=1)]
     """Hub names or folders, or mappings with the keys below."""
     data: Data
+    generate: Generate | None = None
+    """The data are prompts: each model answers them, and the grade of an answer is its label."""
     transfer: dict[Name, Data] = {}
     """More named datasets, scored with the frozen probe. Each is a path, or `data` keys that differ; its own
     `positive` names the class that counts as flagged there."""
@@ -497,6 +573,13 @@ class Study(Settings):
             return raw
         own = {"path", "where", "sample", "per_group", "split", "marks", "outside_scores", "sheet"}
         shared = {key: value for key, value in raw["data"].items() if key not in own}
+        if raw.get("generate"):  # the sets hold answers, as the study's own data will
+            shared = {
+                key: shared[key]
+                for key in ("positive", "read", "level", "too_long", "max_tokens", "chat_arguments")
+                if key in shared
+            }
+            shared["text"] = "messages"
         sets = {n: spec if isinstance(spec, dict) else {"path": spec} for n, spec in raw["transfer"].items()}
         return {**raw, "transfer": {name: {**shared, **spec} for name, spec in sets.items()}}
 
@@ -507,6 +590,10 @@ class Study(Settings):
             raise ValueError(f"two models share a name among {labels}: give each an alias")
         if not self.data.path and not all(model.transcripts for model in self.models):
             raise ValueError("data.path is missing: name the file that holds the labelled text")
+        if self.generate and (isinstance(self.data.text, dict) or any(model.transcripts for model in self.models)):
+            raise ValueError("generate takes one prompt from each row of data.path, so no pairs and no transcripts")
+        if self.generate and (self.data.read.field is not None or self.data.read.spans is not None):
+            raise ValueError("with generate the rows are chats, so data.read cannot name a field or spans")
         if MAIN in self.transfer or not all(data.path for data in self.transfer.values()):
             raise ValueError(f"each transfer set needs a path, and a name other than {MAIN!r}")
         if self.probe.strict_threshold_on not in (None, *self.transfer):
@@ -515,6 +602,13 @@ class Study(Settings):
         if unknown := {arm for claim in self.forecasts for arm in (claim.arm, claim.minus)} - {None, *arms}:
             raise ValueError(f"a forecast is about {listing(unknown)}, but the arms are {listing(arms)}")
         return self
+
+    def on_answers(self, path: str) -> Study:
+        """The study that reads the graded answers, where `path` names a `{model}`'s. Itself, if it generates none."""
+        if not self.generate:
+            return self
+        models = [model.model_copy(update={"transcripts": [path.format(model=model.label)]}) for model in self.models]
+        return self.model_copy(update={"models": models, "data": self.data.of_answers(), "generate": None})
 
     @property
     def sources(self) -> dict[str, Data]:

@@ -37,8 +37,12 @@ def _in_data(data: Data, path: str, inherited: Data) -> Iterator[tuple[str, str]
 def unused_settings(study: Study) -> Iterator[tuple[str, str]]:
     """Those that the study file alone shows to be unused. A stage that is off may keep its settings."""
     yield from _in_data(study.data, "data", Data())
+    if study.generate:
+        own = [key for key in ("label", "first_wrong", "unlabelled", "as_generated") if is_set(study.data, key)]
+        own += [f"chat.{key}" for key in ("assistant", "reasoning") if getattr(study.data.chat, key, None)]
+        yield from ((f"data.{key}", "the model writes the answer, and its grade is the label") for key in own)
     for name, data in study.transfer.items():
-        yield from _in_data(data, f"transfer.{name}", study.data)
+        yield from _in_data(data, f"transfer.{name}", study.data.of_answers() if study.generate else study.data)
         if data.level != study.data.level:
             yield f"transfer.{name}.level", "one probe scores every set, at data.level"
         if data.marks:

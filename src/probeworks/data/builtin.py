@@ -1,4 +1,4 @@
-"""The example datasets: critics' reviews, which are fetched, and name prompts, which are generated."""
+"""The example datasets: critics' reviews, which are fetched, and name prompts and sums, which are generated."""
 
 import bz2
 import hashlib
@@ -54,12 +54,22 @@ def _names() -> bytes:
     return pd.DataFrame(rows, columns=columns).to_csv(index=False).encode()
 
 
+def _arithmetic() -> bytes:
+    """Sums, differences and products of two numbers, each with its answer. No two share both operands."""
+    chooser, rows = random.Random(0), []
+    for small, large in itertools.combinations(range(2, 40), 2):
+        results = {"plus": large + small, "minus": large - small} | ({"times": large * small} if small < 13 else {})
+        operation = chooser.choice(list(results))
+        rows.append((f"What is {large} {operation} {small}?", results[operation], operation))
+    return pd.DataFrame(rows, columns=["question", "answer", "operation"]).to_csv(index=False).encode()
+
+
 def local_path(source: str, downloads: Path) -> str:
     """The file behind `example:NAME`; any other source is returned as it is."""
     if not source.startswith(EXAMPLE_PREFIX):
         return source
     name = source.removeprefix(EXAMPLE_PREFIX)
-    makers = {"reviews": _reviews, "names": _names}
+    makers = {"reviews": _reviews, "names": _names, "arithmetic": _arithmetic}
     if name not in makers:
         raise StudyError(f"There is no {source}. The examples are {', '.join(makers)}.")
     path = downloads / f"{name}.csv"

@@ -54,6 +54,11 @@ class Corpus:
         """Do its labels come from word tags or spans?"""
         return self.rows[0].tags is not None
 
+    @property
+    def has_answers(self) -> bool:
+        """Does the probe read answers to prompts?"""
+        return any(example.prompt for example in self.examples)
+
     def poolings(self, asked: Iterable[str]) -> list[str]:
         """Those that apply, each once: labels for tokens are never pooled."""
         return ["none"] if self.per_token else list(dict.fromkeys(asked))

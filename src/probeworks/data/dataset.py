@@ -181,7 +181,10 @@ def load_dataset(study: Study, downloads: Path, frames: Mapping[str, Any] | None
     rows = [*main, *(row for other in others.values() for row in other)]
     refuse_unused(_unused(study, {MAIN: main, **others}, reader))
     notes = reader.notes + reader.labeller.respell(rows)
-    facts = _label_facts(main, study)
+    try:
+        facts = _label_facts(main, study)
+    except StudyError as error:  # what was left out may be why a class is missing
+        raise StudyError(" ".join([str(error), *reader.notes])) from error
     classes, flagged = facts["classes"], facts["flagged"]
     if study.data.positive is None and len(classes) > 2 and not (facts["tagged"] and OUTSIDE in classes):
         notes.append(f"The flagged class, {flagged[0]!r}, was chosen as the rarest with enough rows.")

@@ -84,7 +84,7 @@ def given_group(record: Record, data: Data) -> str | None:
 
 def _is_answer(record: Record) -> bool:
     """Is it a line of generations/<model>.jsonl?"""
-    return record.cells.keys() >= {"row", "sample", "ungraded"}
+    return record.cells.keys() >= {"record", "sample", "ungraded"}
 
 
 @dataclass
@@ -119,7 +119,7 @@ class Reader:
                     self.left_out["by data.where"] += 1
                     continue
                 origin = str(number if record.parent is None else first + record.parent)
-                origin = f"prompt {cell_word(record['row'])}" if _is_answer(record) else origin
+                origin = f"prompt {cell_word(record['record'])}" if _is_answer(record) else origin
                 yield record, {"number": number, "source": source, "record": origin}
             self.seen[source] += len(sheet.records)
             self.notes += [
@@ -139,7 +139,7 @@ class Reader:
                 outside = {c: _score(record, _as_column(c, numbered)) for c in data.outside_scores}
                 rows.append(replace(row, outside=outside, **origin))
         if not rows:
-            raise StudyError(f"data.where and data.ignore leave no rows of {listing(paths)}. Loosen them.")
+            raise StudyError(f"No rows of {listing(paths)} are left. {' '.join(self.notes)}")
         self.labeller.refuse_missing(rows, data)
         return rows
 

@@ -21,19 +21,25 @@ from probeworks.audits.obfuscation import Obfuscation
 from probeworks.cache.activations import Activations
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.loading import parse, parse_study
-from probeworks.config.schema import Arms, Heads, ProbeSettings, Run, portable
+from probeworks.config.schema import Arms, Data, Generate, Heads, ProbeSettings, Run, Sampling, portable
 from probeworks.data.dataset import load_dataset
 from probeworks.data.parts import Parts
+from probeworks.generation.answering import Answerer
+from probeworks.generation.grading import Grader, grade_all
+from probeworks.generation.prompts import as_prompts
 from probeworks.heads import survey
 from probeworks.model.examples import corpus_for
 from probeworks.model.loading import load_model
+from probeworks.model.tokenise import rows_from
 from probeworks.probing import sweep as sweeping
 from probeworks.probing import testing
 from probeworks.probing.evaluation import readable_verdict
 from probeworks.probing.experiment import Experiment
 from probeworks.probing.families.listing import family_name, learner_for
 from probeworks.probing.fitting import fit_probe
+from probeworks.probing.prefixes import prefixes
 from probeworks.probing.probe import Probe
+from probeworks.probing.prompt import against_prompt
 from probeworks.results.checks import all_checks, qualify
 from probeworks.results.result import Result
 from probeworks.stats.intervals import estimate_rows
@@ -55,6 +61,34 @@ def _taking(settings: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
     if unknown := settings.keys() - set(names):
         raise StudyError(f"{listing(sorted(unknown))} would have no effect here. This takes {listing(names, 20)}.")
     return settings
+
+
+def generate(
+    model: Any,
+    prompts: Any,
+    columns: Mapping[str, Any] | pd.DataFrame | None = None,
+    *,
+    seed: int = 0,
+    chat_arguments: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> pd.DataFrame:
+    """Answer texts or chats as a study would: a line for each sample, with the columns of generations/<model>.jsonl.
+
+    Takes the settings of `generate`. `columns` holds a value for each prompt, for the grader. Without a `grade`, each
+    `label` is missing. Give `messages` and `label` to `prepare`, with `row` as the groups.
+    """
+    sampling = parse(Generate if "grade" in settings else Sampling, settings)
+    arguments = parse(Data, {"chat_arguments": chat_arguments or {}}).chat_arguments
+    rows = rows_from(prompts)
+    listed = {
+        str(name): _column(str(name), own, len(rows)) for name, own in (columns.items() if columns is not None else ())
+    }
+    asked = as_prompts(rows, [{name: own[index] for name, own in listed.items()} for index in range(len(rows))])
+    grader = Grader.of(sampling) if isinstance(sampling, Generate) else None
+    if grader:
+        grader.check(asked)
+    answers = Answerer(lambda: load_model(model), sampling, seed, arguments)(asked)
+    return pd.DataFrame(grade_all(grader or (lambda *_: (None, None)), asked, answers)[0])
 
 
 def prepare(
@@ -144,16 +178,18 @@ def fit(experiment: Experiment, **settings: Any) -> Probe:
 
 def evaluate(experiment: Experiment, probe: Probe, **settings: Any) -> Result:
     """Score `test` beside the baselines that need no other model, and audit the split: the tables `metrics`,
-    `predictions` and `leakage`, and the verdicts `readable`, `beats_text` and `leakage`.
+    `predictions` and `leakage`, and the verdicts `readable`, `beats_text` and `leakage`. For traces, also the table
+    `prefixes` and the verdict `beats_prompt`.
 
-    Takes `baselines`, `c` and `strict_fpr`.
+    Takes `baselines`, `prefixes`, `c` and `strict_fpr`.
     """
     _require_unchanged(experiment, probe)
-    _taking(settings, "baselines", "c", "strict_fpr")
+    _taking(settings, "baselines", "prefixes", "c", "strict_fpr")
     if {"logprob", "random_weights"} & set(settings.get("baselines", ())):
         raise StudyError("The baselines logprob and random_weights run only in a study.")
     parsed = parse(ProbeSettings, {"strict_fpr": probe.strict_fpr or 0.01, **settings})
     result = testing.evaluate(experiment, probe, parsed) | Leakage().measure(experiment, probe)
+    result |= against_prompt(experiment, probe, parsed) | prefixes(experiment, probe, parsed)
     result.verdicts = qualify(result.verdicts, all_checks())
     return result
 

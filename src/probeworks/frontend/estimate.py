@@ -10,9 +10,11 @@ from probeworks.cache.activations import SHARD_BYTES
 from probeworks.cache.contents import cache_bytes
 from probeworks.config.schema import ModelSpec, Study
 from probeworks.data.corpus import Corpus
+from probeworks.generation.answering import HOST_BYTES
 from probeworks.model.core import Model
 from probeworks.model.loading import ACCELERATOR_TOKENS, choose_device, choose_dtype
 from probeworks.model.sites import ATTENTION, MLP, RESIDUAL, Site, stored_pooling
+from probeworks.probing.prefixes import shares_for
 from probeworks.workflow.machine import usable_cores
 from probeworks.workflow.resources import rows_passed
 
@@ -70,6 +72,13 @@ def _memory(model: Model, study: Study, corpus: Corpus, widths: Mapping[Site, in
         passes.append(heavy * (stream + 4 * model.vocabulary * LOGIT_COPIES))
     if {"audits", "arms"} & set(study.stages):
         passes.append(passes[-1] + heavy * stream * config.num_hidden_layers)
+    if study.generate:
+        passes.append(
+            min(
+                HOST_BYTES,
+                4 * sum(lengths) * (2 * config.num_hidden_layers * config.hidden_size + sum(widths.values())),
+            )
+        )
     vector = 4 * max(widths.values())
     own = JOB_BYTES + BYTES_PER_ROW * len(corpus) + BYTES_PER_TOKEN * sum(lengths)
     job = own + max(weights + max(passes), weights / 2 + FEATURE_COPIES * vectors * vector)
@@ -78,17 +87,19 @@ def _memory(model: Model, study: Study, corpus: Corpus, widths: Mapping[Site, in
     return LIBRARY_BYTES + max(min(usable_cores(), 2) * job, sweep)
 
 
-def _jobs(study: Study) -> list[str]:
+def _jobs(study: Study, corpus: Corpus) -> list[str]:
     """The rule of each job that runs for one model."""
     jobs = ["tokenise", *["cache"] * study.cache.shards, "readability", "probe", "predict", "controls", "leakage"]
     jobs += study.audit_names
+    jobs += ["prefixes"] if shares_for(corpus, study.probe.prefixes) else []
+    jobs += ["generate"] * study.cache.shards if study.generate else []
     jobs += ["forecast", *["arm"] * (len(study.runs) + 1), "outcome"] if study.runs else []
     return [*jobs, "heads"] if "heads" in study.stages else jobs
 
 
 def estimate(model: Model, spec: ModelSpec, study: Study, corpus: Corpus) -> Estimate:
     """`model` needs no weights."""
-    jobs = _jobs(study)
+    jobs = _jobs(study, corpus)
     device = choose_device(spec.device)
     dtype, widths = choose_dtype(spec.dtype, device), _widths(model, study)
     tokens = sum(len(example.ids) for example in corpus.examples)

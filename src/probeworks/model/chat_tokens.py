@@ -11,9 +11,12 @@ from probeworks.data.rows import Row
 from probeworks.model.chat import ChatTemplate, Rendering
 from probeworks.model.tokens import Tokens, decode, encode
 
-# Turns whose reasoning the template leaves out, and chats: with reasoning that we put in tags, with tools that the
-# template does not show, and with token ids that are not this tokenizer's or no longer their text's.
-CHAT_COUNTS = ("forgotten_reasoning", "tagged_reasoning", "unshown_tools", "retokenised")
+CHAT_COUNTS = {
+    "forgotten_reasoning": "earlier turns lose their reasoning, as they do in use",
+    "tagged_reasoning": "chats have their reasoning put in <think> tags, for want of a field",
+    "unshown_tools": "chats have tools whose definitions are left out",
+    "retokenised": "chats have token ids that do not spell their text, and are tokenised anew",
+}
 _KINDS = {REASONING: "reasoning", CONTENT: "text"}
 
 

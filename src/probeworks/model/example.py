@@ -1,5 +1,6 @@
 """The one example type that every stage runs through a model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,6 +55,11 @@ class Example:
             answers = tuple(map(tuple, more["answers"]))
             fields["continuation"] = Continuation(tuple(more["prompt"]), answers, more["correct"])
         return Example(**fields)
+
+    def prefix(self, share: float) -> Example:
+        """Up to this share of its read tokens, rounded up. Its label stays, so its unit must be the row."""
+        read = self.read[: max(math.ceil(share * len(self.read) - 1e-9), 1)]
+        return Example(self.ids[: read[-1] + 1], read, self.labels, self.group)
 
     def up_to_last_read(self) -> Example:
         """Later tokens cannot change what is read."""

@@ -63,7 +63,7 @@ def activations(
         return {what: value.cpu() for pooled in trace.values.values() for what, value in pooled.items()}
 
     trimmed = [example.up_to_last_read() for example in examples]
-    for batch, pooled in each_batch(model, trimmed, work, heavy=bool(predicted)):
+    for batch, pooled in each_batch(model, trimmed, work, heavy=bool(predicted), edited=False):
         for (site, _), value in pooled.items():
             if not value.sum().isfinite():
                 raise StudyError(

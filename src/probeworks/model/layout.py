@@ -72,8 +72,8 @@ class _Item:
     size: int  # slots that it takes alone
 
     @staticmethod
-    def of(index: int, example: Example, continued: bool, share: bool) -> _Item:
-        editors = dict.fromkeys(example.read, 1 if share else 1 + index)
+    def of(index: int, example: Example, continued: bool, share: bool, edited: bool) -> _Item:
+        editors = dict.fromkeys(example.read if edited else (), 1 if share else 1 + index)
         sequences = example.sequences(continued=continued)
         keyed = [tuple(token << ID_SHIFT | editors.get(i, 0) for i, token in enumerate(s)) for s in sequences]
         return _Item(index, keyed, len(keyed[0]) + sum(len(s) - shared_length(s, keyed[0]) for s in keyed[1:]))
@@ -210,17 +210,19 @@ def lay_out(
     *,
     continued: bool = False,
     share: bool = True,
+    edited: bool = True,
     tokens: int | None = None,
     width: int | None = None,
 ) -> Iterator[Batch]:
     """Batches that hold each example once, in no particular order.
 
     `continued` adds the continuations. `share=False` gives each example slots of its own from its first read
-    token on, for edits that differ by example. `width` overrides the choice of row width; 0 means padded rows.
+    token on, for edits that differ by example. Where nothing is `edited`, examples share slots even if they read
+    different tokens. `width` overrides the choice of row width; 0 means padded rows.
     """
     budget = tokens or model.tokens_per_batch
     items = sorted(
-        (_Item.of(i, e, continued, share) for i, e in enumerate(examples)), key=lambda item: item.sequences[0]
+        (_Item.of(i, e, continued, share, edited) for i, e in enumerate(examples)), key=lambda item: item.sequences[0]
     )
     if width is None:
         width = _best_width(model, items) if model.packs and items else 0

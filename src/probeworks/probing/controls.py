@@ -1,4 +1,4 @@
-"""The readings that need the model once more: token scores to show, and two baselines."""
+"""The readings that need the model once more: token scores to show, and three baselines."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,9 +15,10 @@ from probeworks.probing.evaluation import Assessment, compare
 from probeworks.probing.experiment import Experiment
 from probeworks.probing.features import Features
 from probeworks.probing.probe import Probe
+from probeworks.probing.prompt import against_prompt
 from probeworks.results.result import Result
 
-SHOWN_ROWS, SHOWN_TOKENS = 6, 80
+SHOWN_ROWS, SHOWN_TOKENS = 6, 160
 
 
 def _token_rows(experiment: Experiment, probe: Probe) -> Iterator[dict[str, Any]]:
@@ -63,9 +64,10 @@ def controls(experiment: Experiment, probe: Probe, settings: ProbeSettings) -> R
     """With the `random_weights` baseline, the experiment's model gives up its weights to make room."""
     tokens = Result({"tokens": list(_token_rows(experiment, probe))})
     own = Assessment.of(experiment.parts, experiment.loader(probe.site, probe.pooling), probe)
+    answers = against_prompt(experiment, probe, settings)
     baselines = {}
     if "logprob" in settings.baselines:
         baselines["logprob"] = _logprob_baseline(experiment)
     if "random_weights" in settings.baselines:
         baselines["random_weights"] = _random_weights_baseline(experiment, probe, settings)
-    return tokens | compare(own, baselines, settings.strict_fpr)
+    return tokens | answers | compare(own, baselines, settings.strict_fpr)

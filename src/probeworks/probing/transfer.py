@@ -4,29 +4,20 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from probeworks.config.schema import MAIN
 from probeworks.data.corpus import Corpus
 from probeworks.data.split import CALIBRATION, TEST, TRAIN
 from probeworks.probing.evaluation import readable_verdict, threshold_works
 from probeworks.probing.learner import Featuriser
 from probeworks.probing.probe import Probe
-from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
+from probeworks.stats.intervals import Estimate, estimate_rows
 from probeworks.stats.margins import CLEAR_SHIFT, TOLERATED_SHIFT
-from probeworks.stats.metrics import auroc
+from probeworks.stats.metrics import readings_at
 from probeworks.stats.verdict import Judgement, Verdict
 
 
 def _has_both(corpus: Corpus) -> bool:
     return bool(corpus.labels.any() and not corpus.labels.all())
-
-
-def _readings(corpus: Corpus, scores: np.ndarray, threshold: float) -> dict[str, Resampled]:
-    """Only those that the set's classes allow."""
-    sides = {"recall": corpus.labels, "fpr": ~corpus.labels}
-    rates = {name: corpus.jackknife.share(scores > threshold, side) for name, side in sides.items() if side.any()}
-    return {"auroc": auroc(corpus.labels, scores, corpus.jackknife), **rates} if _has_both(corpus) else rates
 
 
 def _held_out(corpus: Corpus, trained_on: str, tested_on: str, threshold_set: str | None) -> Corpus:
@@ -55,10 +46,10 @@ def transfer_rows(
         for tested_on in sources:
             if len(rows := _held_out(corpus, trained_on, tested_on, threshold_set)):
                 scores = load(rows).score(fitted)
-                readings = _readings(rows, scores, fitted.threshold)
+                readings = readings_at(rows.labels, scores, fitted.threshold, rows.jackknife)
                 if trained_on == MAIN and probe.strict_threshold is not None:
-                    strictly = _readings(rows, scores, probe.strict_threshold)
-                    readings |= {f"strict_{name}": value for name, value in strictly.items() if name != "auroc"}
+                    strictly = readings_at(rows.labels, scores, probe.strict_threshold, rows.jackknife)
+                    readings |= {f"strict_{name}": value for name, value in strictly.items() if "auroc" not in name}
                 yield from estimate_rows(readings, train=trained_on, test=tested_on, rows=len(rows))
 
 

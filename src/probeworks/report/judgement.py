@@ -3,10 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
-from probeworks.report.findings import Findings, ModelFindings
+from probeworks.report.findings import Findings, ModelFindings, Number
 
 FEW_TEST_GROUPS = 30
+
+
+def _left_out_answers(model: ModelFindings) -> int:
+    counts = model.facts.get("grade_stage", {})
+    return counts.get("cut_off", 0) + counts.get("ungradable", 0)
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,19 @@ class Argument:
         return [model for model in self.findings.models if model.is_readable]
 
     @property
+    def with_traces(self) -> list[ModelFindings]:
+        return [model for model in self.findings.models if model.verdict("beats_prompt") or model.has("prefixes")]
+
+    @staticmethod
+    def earliest(model: ModelFindings, metric: str) -> Number | None:
+        """The reading at the least share of a trace from which every later one is above chance too. Testing from the
+        end backwards, up to the first that is not, needs no correction for the number of shares."""
+        readings = (
+            sorted(model.rows("prefixes", metric=metric), key=lambda row: -row.share) if model.is_readable else []
+        )
+        return next(reversed(list(takewhile(lambda row: row.low > 0.5, readings))), None)
+
+    @property
     def is_linear(self) -> bool:
         return all(model.is_linear for model in self.findings.models)
 
@@ -38,6 +57,8 @@ class Argument:
     @property
     def caveat(self) -> str | None:
         """The gravest finding against a readable probe, for the title."""
+        if any(model.has("verdicts", check="beats_prompt", outcome="within") for model in self.findings.models):
+            return "prompt"
         for caveat, checks in (
             ("text", ["beats_text"]),
             ("transfer", ["transfer"]),
@@ -78,6 +99,7 @@ class Argument:
             "proxy": is_readable,
             "not_absent": self._any("readable", "fail", "inconclusive"),
             "leak": self._any("leakage", "fail"),
+            "ungraded": any(map(_left_out_answers, models)),
             "no_groups": not data["given_groups"],
             "few_groups": models[0].facts["used"]["parts"]["test"]["groups"] < FEW_TEST_GROUPS,
             "many_probes": self.probes_scored > 1,

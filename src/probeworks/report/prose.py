@@ -131,7 +131,11 @@ def _cells(model: ModelFindings, table: str) -> list[list[str]]:
     return [list(map(readable_name, columns)), *([cell(row, each) for each in columns] for row in model.rows(table))]
 
 
-def _concept(data: dict[str, Any]) -> str:
+def _concept(data: dict[str, Any], study: dict[str, Any]) -> str:
+    if study.get("generate"):
+        return f"answers graded {data['flagged'][0].lower()}"
+    if study["data"].get("first_wrong") is not None:
+        return f"{data['flagged'][0]} steps"
     is_every_tag = data["tagged"] and set(data["classes"]) - set(data["flagged"]) == {OUTSIDE}
     return "the tagged spans" if is_every_tag else f"the label “{data['flagged'][0]}”"
 
@@ -163,11 +167,11 @@ def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader,
     }
     environment.globals |= {
         "manifest": manifest,
-        "study": manifest["study"],
+        "study": Study.model_validate(manifest["study"]).model_dump(),  # with the settings that an older one lacks
         "data": manifest["data"],
         "margins": manifest["margins"],
         "report": settings,
-        "concept": settings.concept or _concept(manifest["data"]),
+        "concept": settings.concept or _concept(manifest["data"], manifest["study"]),
         "used": findings.models[0].facts["used"],
         "models": findings.models,
         "edited": findings.edited,

@@ -26,6 +26,18 @@ BEATS_TEXT = Check(
     },
     in_abstract=True,
 )
+BEATS_PROMPT = Check(
+    "beats_prompt",
+    "Does it read the answer?",
+    {
+        "pass": "The probe reads the answer itself, and not only what the prompt gives away.",
+        "fail": "The probe mostly reads the prompt, and not the answer.",
+        "fail:baseline": "The probe may mostly read the prompt: that alone gives most of its AUROC above chance.",
+        "inconclusive": "Whether the probe reads the answer, or only the prompt, is not settled.",
+        "inconclusive:leaning": "The probe seems mostly to read the prompt, but that is not settled.",
+    },
+    in_abstract=True,
+)
 TRANSFER = Check(
     "transfer",
     "Does it transfer?",
@@ -68,12 +80,15 @@ SPECIFICITY = Check(
     },
 )
 # The paper's argument runs in this order. Any other check follows.
-_ARGUMENT = "readable beats_text leakage transfer causal reliance obfuscation evasion specificity".split()  # noqa: SIM905
+_ARGUMENT = (
+    *("readable", "beats_text", "beats_prompt", "leakage", "transfer"),
+    *("causal", "reliance", "obfuscation", "evasion", "specificity"),
+)
 
 
 def all_checks(extra: Iterable[Check] = ()) -> dict[str, Check]:
     """By name: the probe's, the arms', the built-in audits', and those of a study's own audits."""
-    checks = [READABLE, BEATS_TEXT, TRANSFER, EVASION, SPECIFICITY]
+    checks = [READABLE, BEATS_TEXT, BEATS_PROMPT, TRANSFER, EVASION, SPECIFICITY]
     for audit in built_in_audits().values():
         checks += audit.checks
     by_name = {check.name: check for check in (*checks, *extra)}
@@ -88,8 +103,8 @@ def qualify(verdicts: Iterable[Verdict], checks: Mapping[str, Check]) -> list[Ve
         standing[name] = Verdict(name, "inconclusive", reason)
 
     if "leakage" in standing and standing["leakage"].verdict == "fail":
-        for name in ("readable", "beats_text"):
-            if standing[name].verdict == "pass":
+        for name in ("readable", "beats_text", "beats_prompt"):
+            if name in standing and standing[name].verdict == "pass":
                 withdraw(name, f"{standing[name].reason} But the split leaks, so that may be memorisation.")
     if standing["readable"].verdict != "pass":
         for name, verdict in list(standing.items()):

@@ -18,7 +18,7 @@ PROBE_TABLES = (
 QUOTING_TABLES = ("errors", "tokens")  # hold the data's own text
 ARM_TABLES = ("arms", "arm_means", "arm_differences", "arm_curves", "arm_scores", "forecasts")
 HEAD_TABLES = ("heads", "score_parts", "head_interventions")
-OCCASIONAL_TABLES = ("positions", "transfer", "arm_sweep", "head_changes")
+OCCASIONAL_TABLES = ("positions", "prefixes", "transfer", "arm_sweep", "head_changes")
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,7 @@ def table_names(study: Study) -> list[str]:
     has_arms, has_heads = "arms" in study.stages, "heads" in study.stages
     names += quoting if study.report.quote_data else []
     names += ["positions"] if study.probe.position_rows else []
+    names += ["prefixes"] if study.probe.prefixes != [] else []
     names += ["transfer"] if study.transfer else []
     names += ARM_TABLES if has_arms else []
     names += ["arm_sweep"] if has_arms and study.arms.weight_sweep else []

@@ -84,7 +84,7 @@ def gather(
     by_job = [("data", data), *(pair for results in models.values() for pair in results.items())]
     # The same data, weights, settings and code give the same name, wherever and however often they are run.
     deciding = {key: value for key, value in settings.items() if key not in ("name", "report")}
-    code = [(job, result.provenance["code"]) for job, result in by_job if not job.startswith("cache/")]
+    code = [(job, result.provenance["code"]) for job, result in by_job if not job.startswith(("cache/", "generate/"))]
     weights = [(model["digest"], model.get("adapter_digest"), model["dtype"]) for model in facts.values()]
     run = "r" + digest(deciding, code, data.facts["digest"], weights)[:8]
     seconds: dict[str, float] = defaultdict(float)

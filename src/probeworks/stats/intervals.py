@@ -19,6 +19,9 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         return f"{self.value:.3f} [{self.low:.3f}, {self.high:.3f}]"
 
+    def less(self, constant: float) -> Estimate:
+        return Estimate(self.value - constant, self.low - constant, self.high - constant)
+
 
 def unseen_share(trials: int) -> float:
     """The largest share of cases that so many trials could all have missed."""
@@ -146,6 +149,20 @@ def across_seeds(runs: Sequence[Resampled]) -> Resampled:
 def mean_of(values: Sequence[float] | np.ndarray) -> Resampled:
     """The mean of independent draws."""
     return Jackknife(np.arange(len(values))).mean(np.asarray(values, float))
+
+
+def median(values: np.ndarray, among: np.ndarray, jackknife: Jackknife) -> Estimate:
+    """Of the `values` where `among` is true. A jackknife of a median does not converge, so this is Woodruff's
+    interval: that of the share below the median, turned into quantiles. Ties are broken by a fixed shuffle."""
+    own = np.flatnonzero(among)
+    ordered = own[np.lexsort([np.random.default_rng(0).permutation(len(own)), values[own]])]
+    is_below = np.isin(np.arange(len(values)), ordered[: len(own) // 2])
+    _, low, high = jackknife.share(is_below, among).estimate()
+    bounds = (
+        np.quantile(values[own], min(low, 0.5), method="lower"),
+        np.quantile(values[own], max(high, 0.5), method="higher"),
+    )
+    return Estimate(float(np.median(values[own])), *map(float, bounds))
 
 
 def estimate_rows(readings: Mapping[str, Resampled], **keys: Any) -> list[dict[str, Any]]:

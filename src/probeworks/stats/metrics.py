@@ -78,6 +78,31 @@ def auroc(
         return Resampled(np.divide(*total), np.divide(*(total - lost).T), _trials(labels, jackknife), cases=cases)
 
 
+def auroc_within(
+    labels: np.ndarray, scores: np.ndarray, jackknife: Jackknife, strata: np.ndarray, least_groups: int = 2
+) -> Resampled | None:
+    """Over the pairs that lie in one stratum, such as a group. None if fewer groups than so many hold any."""
+    positives, sizes = np.bincount(strata, labels), np.bincount(strata)
+    is_mixed = ((positives > 0) & (positives < sizes))[strata]
+    groups = min(jackknife.groups_among(is_mixed & side) for side in (labels, ~labels))
+    if groups < least_groups:
+        return None
+    return replace(auroc(labels, scores, jackknife, folds=strata), trials=groups, groups=groups)
+
+
+def ranking_metrics(labels: np.ndarray, scores: np.ndarray, jackknife: Jackknife) -> dict[str, Resampled]:
+    """AUROC and, where groups hold both classes, the AUROC within them."""
+    within = auroc_within(labels, scores, jackknife, jackknife.codes)
+    return {"auroc": auroc(labels, scores, jackknife), **({"within_group_auroc": within} if within else {})}
+
+
+def readings_at(labels: np.ndarray, scores: np.ndarray, threshold: float, jackknife: Jackknife) -> dict[str, Resampled]:
+    """The ranking metrics, recall and false alarms, as far as the classes that are there allow."""
+    sides = {"recall": labels, "fpr": ~labels}
+    rates = {name: jackknife.share(scores > threshold, side) for name, side in sides.items() if side.any()}
+    return ranking_metrics(labels, scores, jackknife) | rates if len(rates) == 2 else rates
+
+
 def plain_auroc(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray | None = None) -> float:
     """The value alone."""
     with np.errstate(invalid="ignore"):
@@ -92,7 +117,7 @@ def classification_metrics(
     gain = recall - false_positives
     f1 = jackknife.ratio(2.0 * (flagged & labels), flagged.astype(float) + labels)
     return {
-        "auroc": auroc(labels, scores, jackknife),
+        **ranking_metrics(labels, scores, jackknife),
         "average_precision": jackknife.resample(_Ranking(labels, scores).average_precision, trials=trials),
         "accuracy": jackknife.share(flagged == labels),
         "balanced_accuracy": Resampled((1 + gain.value) / 2, (1 + gain.replicates) / 2, trials, groups=trials),
@@ -108,6 +133,7 @@ def chance_levels(labels: np.ndarray, flagged: np.ndarray) -> dict[str, float]:
     rate, fired = float(labels.mean()), float(flagged.mean())
     return {
         "auroc": 0.5,
+        "within_group_auroc": 0.5,
         "average_precision": rate,
         "accuracy": 1 - rate,
         "balanced_accuracy": 0.5,

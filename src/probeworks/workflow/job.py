@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,12 @@ class Job:
         study, probing = self.study, self.study.probe
         corpus, about = Corpus.load(self.input.corpus), Result.load(self.input.model).facts
         parts = Parts.of(corpus, study.split.folds, probing.sweep_vectors, study.seed, probing.strict_threshold_on)
-        folder = cache_folder(self.root, study.cache) / "activations" / store_key(about)
-        return Experiment(corpus, parts, Activations(folder, lambda: load_fetched(study.models[0], about)), about)
+        return Experiment(corpus, parts, self.activations(about), about)
+
+    def activations(self, about: Mapping[str, Any]) -> Activations:
+        """Of the job's model, whose facts these are."""
+        folder = cache_folder(self.root, self.study.cache) / "activations" / store_key(about)
+        return Activations(folder, lambda: load_fetched(self.study.models[0], about))
 
     def learner(self, family: str) -> Learner:
         """The one of `probe.families` with this name."""

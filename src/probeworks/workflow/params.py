@@ -56,11 +56,19 @@ def as_input(files: Files) -> Callable[[Any], list[str]]:
     return lambda wildcards: [str(path) for path in files(wildcards) if not {"{", "}"} & set(str(path))]
 
 
+def _local(sources: Iterable[str]) -> list[Path]:
+    return [Path(source).expanduser() for source in sources if not is_remote(source)]
+
+
+def prompt_files(study: Study) -> Files:
+    return lambda _: _local(study.data.path)
+
+
 def data_files(study: Study) -> Files:
     """Where texts are cut, the models' tokenizers and limits decide which rows are the same, so they count too."""
     sources = [path for data in study.sources.values() for path in data.path]
     sources += [path for model in study.models for path in model.transcripts]
-    files = [Path(source).expanduser() for source in sources if not is_remote(source)]
+    files = _local(sources)
     if any(data.cuts for data in study.sources.values()):
         files += [file for model in study.models for file in local_files(model) if file.suffix != ".safetensors"]
     return lambda _: files

@@ -15,6 +15,7 @@ CLUSTER_THREADS = 4
 GPU_FROM_BYTES = 2 << 30  # on a cluster, `device: auto` asks for a GPU once the weights are this large
 GPU_BYTES = 32 << 30  # of weights for each GPU, under `device_map`
 SLOW_CPU_FLOPS, SLOW_GPU_FLOPS = 2e10, 2e13
+PROMPT_TOKENS, DECODING_SLOWDOWN, GENERATING_BYTES = 256, 5, 4 << 30  # guesses, for generating
 
 
 def is_on_cluster(workflow: Any) -> bool:
@@ -41,6 +42,8 @@ def rows_passed(study: Study, rule: str, rows: int) -> float:
     return {
         "cache": rows / study.cache.shards,
         "controls": rows * (0.6 * ("random_weights" in baselines) + 0.8 * ("logprob" in baselines)),
+        "generate": rows / study.cache.shards,
+        "prefixes": 0.5 * rows,
         "forecast": 10 * arms.batch + 150,
         "arm": 2 * arms.steps * arms.batch + study.split.test * rows + arms.refit_rows / 2 + 10 * arms.fluency_rows,
         "heads": study.heads.rows * (4 + ("arms" in study.stages) * arms.seeds * (6 + study.heads.random_sets / 2)),
@@ -73,6 +76,11 @@ def requests(study: Study, spec: ModelSpec, rule: str, attempt: int = 1, *, runs
     memory = 2.5 * weights + 3 * 4 * values + 200 * sizes.get("tokens", 0)
     rows = max(sizes.get("rows", 1), 1)
     operations = rows_passed(study, rule, rows) / rows * sizes.get("tokens", 0) * weights
+    if rule == "generate" and study.generate:  # nothing is tokenised yet
+        asked = work / "prompts.json"
+        prompts = len(read_json(asked)["prompts"]) if asked.exists() else 0
+        tokens = prompts * study.generate.samples * (study.generate.max_new_tokens + PROMPT_TOKENS) / study.cache.shards
+        operations, memory = tokens * weights * (DECODING_SLOWDOWN if gpus else 1), 2.5 * weights + GENERATING_BYTES
     seconds = operations / (SLOW_GPU_FLOPS if gpus else SLOW_CPU_FLOPS) + 2e-5 * values
     growth = 2 ** (attempt - 1)
     return {"mem_mb": (2048 + int(memory) // 2**20) * growth, "runtime": (20 + int(seconds / 60)) * growth, "gpu": gpus}

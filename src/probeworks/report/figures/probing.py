@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
 
 from probeworks.report.figures.style import (
     BLUE,
     GREY,
+    ORANGE,
     SERIES,
     band,
     drawable,
@@ -61,6 +63,25 @@ def positions(model: ModelFindings) -> Figure:
     axes.set(xlabel="Layer", ylabel="Through the text")
     axes.grid(visible=False)
     figure.colorbar(mesh, label="AUROC", extend="min", pad=0.02, aspect=10)
+    return figure
+
+
+def prefixes(model: ModelFindings) -> Figure:
+    figure, (axes,) = panels(1, 2.6)
+    lines = {"auroc": "Probe", "tfidf_auroc": "TF-IDF", "within_group_auroc": "Probe, within groups"}
+    for style, (metric, label) in zip(SERIES, lines.items(), strict=False):
+        if model.has("prefixes", metric=metric):
+            band(axes, model.select("prefixes", metric=metric), "share", style, label)
+    refitted = model.select("prefixes", metric="refit_auroc")
+    axes.plot(refitted.share, refitted.value, color=BLUE, linestyle="--", linewidth=0.9, label="Probe, refitted")
+    for row in model.rows("metrics", subject="prompt_only", metric="auroc"):
+        axes.axhline(row.value, color=GREY, linestyle="-.", linewidth=0.9, label="Prompt only")
+    for row in model.rows("prefixes", metric="first_flagged"):
+        axes.axvline(row.value, color=ORANGE, linewidth=0.9, label="First flagged (median)")
+    reference(axes, y=0.5, label="Chance")
+    axes.set(xlabel="Share of the read tokens seen", ylabel="Test AUROC", xlim=(0, 1.02))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    legend_below(figure)
     return figure
 
 
