@@ -29,6 +29,8 @@ rule prompts:
         "../scripts/prompts.py"
 
 
+# It goes first by its priority and threads. As an input of `generate` it would rerun that, and as an `ancient` one it
+# would hide a change to that rule's own params.
 rule grader:
     """Check the grader against the prompts' columns, before any answer is paid for."""
     input:
@@ -37,8 +39,10 @@ rule grader:
         result=WORK / "grader.json",
     log:
         LOGS / "grader.log",
+    priority: 5
     conda:
         "../environment.yml"
+    threads: ALL
     params:
         job=slice_for("grader", "data", "behaviour", "generate"),
     script:
@@ -48,7 +52,6 @@ rule grader:
 rule generate:
     """Answer one share of the prompts. The store keeps each batch, so a rerun generates only what it lacks."""
     input:
-        ancient(WORK / "grader.json"),  # a new grader must not rerun this
         prompts=WORK / "prompts.json",
         fetched=MODEL / "fetch.json",
     output:

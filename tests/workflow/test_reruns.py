@@ -16,7 +16,7 @@ from probeworks.workflow.places import PACKAGE, WORKFLOW
 
 REPORT = "tables figures documents gallery"
 ARMS = f"arm heads outcome score_forecasts {REPORT}"
-AFTER_PROBE = f"predict controls leakage obfuscation causal stream forecast base {ARMS}"
+AFTER_PROBE = f"predict prefixes controls leakage obfuscation causal stream forecast base {ARMS}"
 AFTER_CACHE = f"readability probe {AFTER_PROBE}"
 EVERYTHING = f"data fetch tokenise cache {AFTER_CACHE}"
 ROOT = Path("results/tiny")

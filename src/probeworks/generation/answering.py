@@ -1,5 +1,6 @@
 """Answering every prompt `samples` times: in batches that fit, and only what the store lacks."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -92,7 +93,9 @@ class Answerer:
             tokens = len(ordered[start].ids) + self.settings.max_new_tokens
             row_bytes = tokens * (_cache_bytes(model) + captured * is_worthwhile(model, tokens)) + 16 * model.vocabulary
             rows = max(min(int(room // row_bytes), MOST_ROWS["cuda" if is_gpu else "cpu"]), 1)
-            rows -= rows % self.settings.samples if rows > self.settings.samples else 0
+            samples, left = self.settings.samples, len(ordered) - start
+            if rows > samples:  # whole prompts, in batches of one size: a small last one would take as many steps
+                rows = samples * math.ceil(left / math.ceil(left / (rows - rows % samples)) / samples)
             yield ordered[start : start + rows]
             start += rows
 
