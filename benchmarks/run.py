@@ -7,10 +7,11 @@ from pathlib import Path
 from extraction import extraction, streaming
 from inputs import labelled_sentences
 from studies import against_plain, growth, shipped_study
+from traces import generation, long_traces
 
 from probeworks.workflow.machine import hardware, usable_cores
 
-PARTS = ("extraction", "streaming", "studies", "default", "paper", "growth")
+PARTS = ("extraction", "streaming", "generation", "traces", "studies", "default", "paper", "growth")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
@@ -28,6 +29,8 @@ with contextlib.chdir(folder):
     tables = {
         "extraction": (row for name in arguments.models for row in extraction(name, sentences, folder / "peers")),
         "streaming": (row for name in arguments.models for row in streaming(name, sentences)),
+        "generation": (row for name in arguments.models for row in generation(name, sentences)),
+        "traces": long_traces(arguments.models[-1], sentences),
         "studies": (row for name in arguments.models for row in against_plain(name, sentences)),
         "default": shipped_study("config.yaml"),
         "paper": shipped_study("paper.yaml"),
