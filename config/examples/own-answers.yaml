@@ -5,14 +5,14 @@ models: [HuggingFaceTB/SmolLM2-135M-Instruct]
 data:
   path: example:arithmetic
   sample: 200
-  chat: {system: Be brief., user: "Answer in one short sentence: {question}"}
-  read: assistant
+  text: messages # a worked example, then the question
+  read: [assistant, last_turn]
   positive: false # flag the mistakes
 generate:
   samples: 4
-  max_new_tokens: 40
+  max_new_tokens: 32
   temperature: 0.8
-  grade: {pattern: "(-?\\d+)\\D*$", equals: "{answer}"}
+  grade: {pattern: '(?:is|equals|=) (-?\d+)\D*$', equals: "{answer}"} # the result that it states last
 behaviour:
   prompt: "Was that answer right?"
   answers: {true: " Yes", false: " No"}
@@ -26,4 +26,4 @@ heads: {rows: 16, random_sets: 2}
 report:
   concept: arithmetic mistakes
   quote_data: true
-  data_credit: The prompts are generated sums, differences and products of two numbers under 40.
+  data_credit: The prompts are generated sums, differences and products of two numbers under 40, each after the same worked example.

@@ -187,6 +187,11 @@ def test_mistakes_in_the_study_file_cost_no_answer(here):
     assert "60, for 240 answers" in probeworks.check(settings())
 
 
+def test_an_answer_without_the_part_that_is_read_is_left_out_and_counted(here):
+    done = tiny.Finished(settings(data={"read": {"regex": "[a-m][^\\n]*$"}}), target="work/data.json")
+    assert any("without the part that is read" in note for note in done.facts("data")["notes"])
+
+
 def test_where_every_answer_is_cut_off_the_error_says_so(here):
     with pytest.raises(StudyError, match=r"No rows .* left out as cut off"):
         tiny.Finished(settings(generate={"max_new_tokens": 1}))

@@ -8,7 +8,8 @@ from scipy.stats import chisquare
 
 import probeworks
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Sampling
+from probeworks.config.schema import Read, Sampling
+from probeworks.data.content import as_row, with_read_rule
 from probeworks.generation.answering import MOST_ROWS, Answerer
 from probeworks.generation.sampling import draw, sample
 
@@ -35,7 +36,7 @@ def test_greedy_answers_and_their_activations_equal_those_of_plain_passes(family
         surprisals = []
         while len(surprisals) < 10:
             log_probs = model.network(torch.tensor([ids])).logits[0, -1].log_softmax(-1)
-            if int(log_probs.argmax()) in (0, *ENDS):
+            if int(log_probs.argmax()) in (0, 2, *ENDS):  # the tokenizer's end, and the template's
                 break
             ids.append(int(log_probs.argmax()))
             surprisals.append(-log_probs.max().item())
@@ -78,10 +79,10 @@ def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same(monkeypatc
     model, answer = loaded(), Answerer._answer
     expected = ids_of(probeworks.generate(model, TEXTS, max_new_tokens=6))
 
-    def in_little_memory(self, batch):
+    def in_little_memory(self, batch, capture):
         if len(batch) > most:
             raise torch.OutOfMemoryError
-        answer(self, batch)
+        answer(self, batch, capture)
 
     monkeypatch.setattr(Answerer, "_answer", in_little_memory)
     most = 5
@@ -91,7 +92,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved_and_gives_the_same(monkeypatc
         probeworks.generate(model, TEXTS, max_new_tokens=6)
 
 
-def test_a_stop_text_ends_an_answer_and_a_base_model_continues_the_bare_prompt():
+def test_a_base_model_continues_the_bare_prompt():
     tokenizer = tiny.tokenizer()
     tokenizer.chat_template = None
     model, greedy = probeworks.load_model(tiny.network(), tokenizer), {"samples": 1, "temperature": 0}
@@ -100,14 +101,37 @@ def test_a_stop_text_ends_an_answer_and_a_base_model_continues_the_bare_prompt()
     prompt = torch.tensor([[0, *tokenizer.encode("the film")]])
     assert (ids, whole.cut_off) == (model.network.generate(prompt, max_new_tokens=12)[0, -12:].tolist(), True)
 
-    pieces = [tokenizer.decode(id_) for id_ in ids]
-    at = next(
-        n
-        for n in range(1, 12)
-        if all(p.isascii() and p for p in pieces[n - 1 : n + 1]) and pieces[n] not in "".join(pieces[:n])
-    )
-    stopped = probeworks.generate(model, ["the film"], max_new_tokens=12, stop=pieces[at], **greedy).iloc[0]
-    assert (stopped.messages[-1]["token_ids"], stopped.cut_off) == (ids[:at], False)
+
+def test_a_stop_text_ends_an_answer_before_the_token_in_which_it_begins(monkeypatch):
+    model = loaded()
+    model.network.generation_config.eos_token_id = 0
+    written = [*model.tokenizer.encode(" the film"), *model.tokenizer.encode("\n"), *model.tokenizer.encode("Q: a")]
+    tokens = iter(written)
+    monkeypatch.setattr("probeworks.generation.sampling.draw", lambda *_: torch.tensor([next(tokens)]))
+    stopped = probeworks.generate(model, ["a"], max_new_tokens=12, samples=1, stop=["never", "\nQ:"]).iloc[0]
+    assert (stopped.messages[-1]["token_ids"], stopped.cut_off) == (model.tokenizer.encode(" the film"), False)
+
+
+@pytest.mark.parametrize(
+    ("written", "graded"),
+    [("bold.</think>warm<|end|>", (False, None)), ("bold and bold and bold and", (None, "cut off"))],
+)
+def test_reasoning_that_the_prompt_opened_is_not_graded_and_the_templates_own_token_ends_a_turn(
+    monkeypatch, written, graded
+):
+    model = loaded()
+    model.network.generation_config.eos_token_id = 0
+    model.tokenizer.chat_template = tiny.CHAT_TEMPLATE.replace("<|turn|>assistant\n", "<|turn|>assistant\n<think>\n")
+    ids = model.tokenizer.encode(written)
+    tokens = iter(ids)
+    monkeypatch.setattr("probeworks.generation.sampling.draw", lambda *_: torch.tensor([next(tokens)]))
+    [line] = probeworks.generate(
+        model, ["a"], max_new_tokens=len(ids), samples=1, grade={"contains": "bold"}
+    ).itertuples()
+    assert (line.label, line.ungraded) == graded
+    [example] = model.tokeniser()([with_read_rule(as_row(line.messages), Read(parts="reasoning"))])
+    assert model.tokenizer.decode(example.ids).count("<think>") == 1
+    assert model.tokenizer.decode([example.ids[at] for at in example.read]) == written.partition("</think>")[0]
 
 
 def test_a_prompt_that_leaves_the_answer_no_room_is_refused_by_its_place():

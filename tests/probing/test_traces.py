@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import tiny
+from answers import simulated
 from sklearn.metrics import roc_auc_score
 
 import probeworks
-from probeworks.probing.prompt import beats_prompt_verdict
 from probeworks.stats.intervals import Jackknife, median
-from probeworks.stats.metrics import auroc, auroc_within
 
 PROBE = {"layers": [1], "pooling": ["mean"], "c": [0.1], "position_rows": 0, "prefixes": [0.25, 0.75]}
 
@@ -110,23 +109,11 @@ def test_nothing_is_read_before_the_place_where_it_is_planted(model_folder):
         assert early.low < 0.5 < early.high and late.value > 0.9
 
 
-def simulated(generator, prompts, samples, from_answer):
-    """Labels that follow a prompt's difficulty, and scores that know that difficulty and perhaps the label."""
-    groups = np.repeat(np.arange(prompts), samples)
-    difficulty = generator.normal(size=prompts)[groups] * 2 * (not from_answer)
-    labels = difficulty + generator.normal(size=len(groups)) > 0
-    scores = difficulty + generator.normal(size=len(groups)) + from_answer * labels
-    jackknife = Jackknife(groups)
-    within = auroc_within(labels, scores, jackknife, groups, 10)
-    baseline = auroc(labels, difficulty + generator.normal(size=prompts)[groups], jackknife)
-    return beats_prompt_verdict(auroc(labels, scores, jackknife), within, baseline).verdict
-
-
 @pytest.mark.parametrize(("prompts", "samples"), [(75, 4), (15, 8), (40, 2), (60, 1)])
 def test_the_verdict_is_rarely_wrong_and_mostly_decided(prompts, samples):
     generator = np.random.default_rng(0)
     for from_answer, right, wrong in ((False, "fail", "pass"), (True, "pass", "fail")):
-        verdicts = [simulated(generator, prompts, samples, from_answer) for _ in range(200)]
+        verdicts = [simulated(generator, prompts, samples, 0.5, reads_answer=from_answer) for _ in range(200)]
         assert verdicts.count(wrong) <= 10 and verdicts.count(right) >= 60
 
 

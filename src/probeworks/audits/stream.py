@@ -65,9 +65,9 @@ class Stream(Audit):
     def measure(self, experiment: Experiment, probe: Probe) -> Result:
         model = experiment.model
         rows = experiment.parts.test.spread(self.rows, experiment.seed).rows
-        prompts = prompts_from(model, probe, rows)
-        room = (model.max_tokens or np.inf) - max(len(prompt.ids) for prompt in prompts) + 1
         try:
+            prompts = prompts_from(model, probe, rows)
+            room = (model.max_tokens or np.inf) - max(len(prompt.ids) for prompt in prompts) + 1
             streamed = list(stream_examples(model, probe, prompts, int(min(self.new_tokens, room))))
         except StudyError as error:
             return Result(verdicts=[Verdict("stream", "inconclusive", str(error))])

@@ -255,7 +255,11 @@ class Data(Settings):
         kept = ("positive", "read", "level", "label_map", "ignore", "marks", "outside_scores", "too_long", "max_tokens")
         columns = {key: carried_name(getattr(self, key)) for key in ("group", "split")}
         return Data(
-            text="messages", chat_arguments=self.chat_arguments, **columns, **self.model_dump(include=set(kept))
+            text="messages",
+            as_generated=True,
+            chat_arguments=self.chat_arguments,
+            **columns,
+            **self.model_dump(include=set(kept)),
         )
 
     @field_validator("read", mode="before")
@@ -579,7 +583,7 @@ class Study(Settings):
                 for key in ("positive", "read", "level", "too_long", "max_tokens", "chat_arguments")
                 if key in shared
             }
-            shared["text"] = "messages"
+            shared |= {"text": "messages", "as_generated": True}
         sets = {n: spec if isinstance(spec, dict) else {"path": spec} for n, spec in raw["transfer"].items()}
         return {**raw, "transfer": {name: {**shared, **spec} for name, spec in sets.items()}}
 

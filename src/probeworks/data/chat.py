@@ -9,7 +9,8 @@ from typing import Any
 Span = tuple[int, int]
 SYSTEM, USER, ASSISTANT, TOOL = "system", "user", "assistant", "tool"
 REASONING, CONTENT, TOOL_CALLS = "reasoning", "content", "tool_calls"
-THINK_TAGS = ("<think>\n", "\n</think>\n\n")
+THINK, THINK_END = "<think>", "</think>"
+THINK_TAGS = (f"{THINK}\n", f"\n{THINK_END}\n\n")
 
 Change = Callable[[str, Any], Any]  # from a piece's kind and value to its new value
 

@@ -18,6 +18,10 @@ MOST_CHARACTERS = 1_000_000
 SPREADSHEET_ERROR = re.compile(r"#(NAME\?|REF!|VALUE!|DIV/0!|N/A)")
 
 
+class NothingToRead(ValueError):
+    """A row lacks the part that `data.read` names."""
+
+
 def _pieces(template: str) -> list[tuple[str, Column | None]]:
     try:
         parsed = list(Formatter().parse(template))
@@ -132,12 +136,12 @@ def with_read_rule(row: Row, read: Read) -> Row:
     if read.needs_chat and row.chat:
         if not (pieces := _chosen_pieces(row.chat, read)):
             named = listing([*read.roles, *read.parts])
-            raise ValueError(f"there is no chat turn by or with {named}. Change data.read, or drop the row.")
+            raise NothingToRead(f"there is no chat turn by or with {named}. Change data.read, or drop the row.")
         return replace(row, read=[piece.span for piece in pieces])
     if read.regex:
         spans = [match.span(1 if match.re.groups else 0) for match in re.finditer(read.regex, row.text)]
         if not any(start < end for start, end in spans):
-            raise ValueError("data.read.regex matches nothing here. Change it, or drop the row.")
+            raise NothingToRead("data.read.regex matches nothing here. Change it, or drop the row.")
         return replace(row, read=spans)
     return row
 

@@ -13,7 +13,7 @@ from probeworks.common.errors import StudyError, listing
 from probeworks.common.storage import digest
 from probeworks.config.schema import Behaviour, Data
 from probeworks.data.builtin import local_path
-from probeworks.data.content import fill, read_content, template_columns
+from probeworks.data.content import NothingToRead, fill, read_content, template_columns
 from probeworks.data.files import read_sheet
 from probeworks.data.labels import Labeller, label_key
 from probeworks.data.records import Column, Record, cell_word
@@ -133,7 +133,13 @@ class Reader:
             if _is_answer(record) and record["ungraded"] and not cell_word(record[data.label]):
                 self.left_out[f"as {cell_word(record['ungraded'])}"] += 1
                 continue
-            own_rows = self._rows(record, data, behaviour)
+            try:
+                own_rows = self._rows(record, data, behaviour)
+            except StudyError as error:  # what a model wrote cannot be mended
+                if not (_is_answer(record) and isinstance(error.__cause__, NothingToRead)):
+                    raise
+                self.left_out["as answers without the part that is read"] += 1
+                continue
             self.left_out["by data.ignore"] += not own_rows
             for row in own_rows:
                 outside = {c: _score(record, _as_column(c, numbered)) for c in data.outside_scores}

@@ -90,11 +90,7 @@ def _guess(sheet: Sheet, model: str | None) -> tuple[list[str], bool]:
     used = [text, *turns.values()]
     labelling = []
     if not is_step:
-        try:
-            label, classes = guess_label(rows, [column for column in columns if column not in used])
-        except StudyError:  # what looked like an answer is the label
-            turns, used = {}, [text]
-            label, classes = guess_label(rows, [column for column in columns if column != text])
+        label, classes = guess_label(rows, [column for column in columns if column not in used])
         labelling, used = _label_lines(label, classes), [*used, label]
     settings |= _exchange(turns, model, is_step=is_step) if turns else {"text": text}
 

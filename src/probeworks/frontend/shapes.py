@@ -112,6 +112,9 @@ def guess_turns(sheet: Sheet, columns: Sequence[Column], answer: Column | None) 
     turns = {turn: next((by_name[n] for n in names if n in by_name), None) for turn, names in _TURN_NAMES.items()}
     turns["assistant"] = answer or turns["assistant"]
     found = {turn: column for turn, column in turns.items() if column is not None}
+    replies = _cells(sheet, found["assistant"]) if "assistant" in found else []
+    if 2 * len(set(map(str, replies))) <= len(replies):  # these are classes
+        return {}
     are_texts = all(isinstance(cell, str) for column in found.values() for cell in _cells(sheet, column))
     return (
         found if are_texts and {"user", "assistant"} <= found.keys() and len(set(found.values())) == len(found) else {}

@@ -12,17 +12,20 @@ from probeworks.common.errors import StudyError
 from probeworks.common.progress import Progress
 from probeworks.common.storage import digest
 from probeworks.config.schema import Sampling
+from probeworks.data.chat import THINK
 from probeworks.data.rows import Row
 from probeworks.generation.answers import Answer, AnswerStore
-from probeworks.generation.capture import Capture, is_worthwhile
+from probeworks.generation.capture import Capture, is_exact
 from probeworks.generation.prompts import Prompt
 from probeworks.generation.sampling import sample
+from probeworks.model.chat_tokens import opens_reasoning
 from probeworks.model.core import Model
 from probeworks.model.example import Ids
 from probeworks.model.tokens import decode
 
 HOST_BYTES, DEVICE_SHARE = 2 << 30, 0.5  # for one batch's cache and activations: on a CPU, and of a GPU's free memory
 MOST_ROWS = {"cpu": 192, "cuda": 1024}  # past these, a step is no quicker for each row
+STEP_TOKENS = 16  # on a CPU, reading the weights for one more step takes as long as passing so many tokens
 
 
 def prompt_ids(model: Model, prompts: Sequence[Prompt], new_tokens: int, arguments: Mapping[str, Any]) -> list[Ids]:
@@ -82,42 +85,52 @@ class Answerer:
         how = self.settings.temperature, self.settings.max_new_tokens, self.settings.stop
         return digest(self._seed(prompt, sample), how, self.arguments)
 
-    def _batches(self, tasks: Sequence[_Task]) -> Iterator[list[_Task]]:
-        """Of similar lengths, in a fixed order, so that a run resumed after a kill makes the very same ones."""
-        model, ordered = self.model, sorted(tasks, key=lambda task: (-len(task.ids), task.ids))
-        is_gpu = model.device.type == "cuda"
+    def _most_rows(self, tokens: int, kept_bytes: int = 0) -> int:
+        """Of so many tokens, for each of which more bytes may be kept than its keys and values."""
+        model, is_gpu = self.model, self.model.device.type == "cuda"
         room = DEVICE_SHARE * torch.cuda.mem_get_info(model.device)[0] if is_gpu else HOST_BYTES
-        captured = sum(4 * model.width_of(site.kind) for site in self.capture.sites) if self.capture else 0
-        start = 0
-        while start < len(ordered):
-            tokens = len(ordered[start].ids) + self.settings.max_new_tokens
-            row_bytes = tokens * (_cache_bytes(model) + captured * is_worthwhile(model, tokens)) + 16 * model.vocabulary
-            rows = max(min(int(room // row_bytes), MOST_ROWS["cuda" if is_gpu else "cpu"]), 1)
-            samples, left = self.settings.samples, len(ordered) - start
-            if rows > samples:  # whole prompts, in batches of one size: a small last one would take as many steps
-                rows = samples * math.ceil(left / math.ceil(left / (rows - rows % samples)) / samples)
-            yield ordered[start : start + rows]
-            start += rows
+        row_bytes = tokens * (_cache_bytes(model) + kept_bytes) + 16 * model.vocabulary
+        return max(min(int(room // row_bytes), MOST_ROWS["cuda" if is_gpu else "cpu"]), 1)
 
-    def _answer(self, batch: Sequence[_Task]) -> None:
+    def _batches(self, tasks: Sequence[_Task]) -> Iterator[tuple[list[_Task], Capture | None]]:
+        """Of similar lengths, in a fixed order, so that a run resumed after a kill makes the very same ones."""
+        waiting, samples = sorted(tasks, key=lambda task: (-len(task.ids), task.ids)), self.settings.samples
+        while waiting:
+            tokens = len(waiting[0].ids) + self.settings.max_new_tokens
+            rows, capture = self._most_rows(tokens), None
+            # On a GPU a second pass costs little beside generating.
+            if self.capture and self.model.device.type == "cpu" and is_exact(self.model, tokens):
+                fewer = self._most_rows(tokens, self.capture.token_bytes)
+                added_steps = self.settings.max_new_tokens * (
+                    1 / min(fewer, len(waiting)) - 1 / min(rows, len(waiting))
+                )
+                if added_steps * STEP_TOKENS < tokens:  # for each row, against a second pass over it
+                    rows, capture = fewer, self.capture
+            if rows > samples:  # whole prompts, in batches of one size: a small last one would take as many steps
+                batches = math.ceil(len(waiting) / (rows - rows % samples))
+                rows = samples * math.ceil(len(waiting) / batches / samples)
+            yield waiting[:rows], capture
+            del waiting[:rows]
+
+    def _answer(self, batch: Sequence[_Task], capture: Capture | None) -> None:
         by_prompt: dict[Ids, list[_Task]] = {}
         for task in batch:
             by_prompt.setdefault(task.ids, []).append(task)
         seeds = [[int(self._seed(task.prompt, task.sample), 16) for task in own] for own in by_prompt.values()]
-        capture = self.capture if is_worthwhile(self.model, len(batch[0].ids) + self.settings.max_new_tokens) else None
         sampled, widths = sample(self.model, list(by_prompt), seeds, self.settings, capture.sites if capture else ())
-        answers, chats = {}, []
+        tokenizer, answers, chats = self.model.tokenizer, {}, []
         for task, own in zip((task for tasks in by_prompt.values() for task in tasks), sampled, strict=True):
-            text = decode(self.model.tokenizer, task.ids[-1], own.ids)[0] if own.ids else ""
+            opening = THINK if opens_reasoning(tokenizer.decode(task.ids[-2 * len(THINK) :])) else ""
+            text = opening + decode(tokenizer, task.ids[-1], own.ids)[0] if own.ids else ""
             answers[self._key(task.prompt, task.sample)] = answer = Answer(text, own.ids, own.cut_off)
             chats.append(answer.after(task.prompt))
         if capture:
             capture.store(chats, sampled, widths)
         self.store.add(answers)
 
-    def _answer_in_halves(self, batch: Sequence[_Task]) -> None:
+    def _answer_in_halves(self, batch: Sequence[_Task], capture: Capture | None) -> None:
         try:
-            self._answer(batch)
+            self._answer(batch, capture)
             return
         except torch.OutOfMemoryError as error:
             if len(batch) == 1:
@@ -126,7 +139,7 @@ class Answerer:
                     "generate.max_new_tokens."
                 ) from error
         for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-            self._answer_in_halves(half)
+            self._answer_in_halves(half, capture)
 
     def __call__(self, prompts: Sequence[Prompt]) -> dict[int, list[Answer]]:
         """Each prompt's samples, by its row."""
@@ -140,8 +153,8 @@ class Answerer:
                     _Task(prompt, ids, n) for n, key in enumerate(keys[prompt.row]) if key not in self.store.answers
                 ]
             progress = Progress(len(tasks), "answers")
-            for batch in self._batches(tasks):
-                self._answer_in_halves(batch)
+            for batch, capture in self._batches(tasks):
+                self._answer_in_halves(batch, capture)
                 progress.advance(len(batch))
             self.generated += len(tasks)
         return {row: [self.store.answers[key] for key in own] for row, own in keys.items()}

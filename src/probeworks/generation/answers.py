@@ -16,7 +16,8 @@ from probeworks.generation.prompts import Prompt
 
 @dataclass(frozen=True)
 class Answer:
-    """`text` is all that the `token_ids` spell, with any reasoning. One that is `cut_off` reached the limit."""
+    """`text` is what the `token_ids` spell, after any `<think>` that the prompt opened. One that is `cut_off` reached
+    the limit."""
 
     text: str
     token_ids: list[int]

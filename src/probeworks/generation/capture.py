@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -21,12 +22,12 @@ from probeworks.model.sites import POSITIONS, SURPRISAL, Site, stored_pooling
 from probeworks.model.tokenise import Tokeniser
 
 
-def is_worthwhile(model: Model, tokens: int) -> bool:
-    """In half precision a cached pass rounds otherwise than a plain one, and on a GPU a plain one costs little beside
-    generating. Some rotary embeddings rescale a long text's earlier positions, which a cache never sees."""
+def is_exact(model: Model, tokens: int) -> bool:
+    """In half precision a cached pass rounds otherwise than a plain one. Some rotary embeddings rescale a long text's
+    earlier positions, which a cache never sees."""
     rope = getattr(model.config, "rope_parameters", None) or {}
     rescales = rope.get("rope_type") in ("dynamic", "longrope") and tokens > (model.window or 0)
-    return model.dtype == torch.float32 and model.device.type == "cpu" and not rescales
+    return model.dtype == torch.float32 and not rescales
 
 
 @dataclass(frozen=True)
@@ -38,9 +39,13 @@ class Capture:
     probe: ProbeSettings
     answers: int
 
-    @property
+    @cached_property
     def sites(self) -> list[Site]:
         return list(dict.fromkeys(self.activations.model.sites(self.probe.layers, self.probe.sites)))
+
+    @property
+    def token_bytes(self) -> int:
+        return sum(4 * self.activations.model.width_of(site.kind) for site in self.sites)
 
     @property
     def poolings(self) -> list[str]:

@@ -65,6 +65,13 @@ class _Stopper:
         return None if first is None else sum(start < first for start in self.starts)
 
 
+def _turn_ends(model: Model) -> set[int]:
+    """With the special token that the template puts after an answer, which some models' settings leave out."""
+    chats = model.tokeniser().chats
+    closing = model.tokenizer.encode(chats.closing.strip(), add_special_tokens=False)
+    return end_tokens(model) | (set(closing[:1]) & set(chats.template.special_ids))
+
+
 def sample(
     model: Model, prompts: Sequence[Ids], seeds: Sequence[Sequence[int]], settings: Sampling, sites: Sequence[Site] = ()
 ) -> tuple[list[Sampled], list[int]]:
@@ -77,7 +84,7 @@ def sample(
         generators += map(np.random.default_rng, own_seeds)
     stoppers = [_Stopper(model, answer.prompt, settings.stop) for answer in answers] if settings.stop else []
     values = torch.empty(len(answers), most, sum(decoding.widths))
-    ends, live = end_tokens(model), list(range(len(answers)))
+    ends, live = _turn_ends(model), list(range(len(answers)))
 
     def goes_on(index: int, token: int, surprisal: float) -> bool:
         answer = answers[index]
@@ -90,7 +97,9 @@ def sample(
 
     for position in range(most):
         tokens = draw(decoding.log_probs, settings.temperature, [generators[index] for index in live])
-        surprisals = (-decoding.log_probs.gather(1, tokens[:, None].clamp(max=model.vocabulary - 1))[:, 0]).tolist()
+        surprisals = (
+            -decoding.log_probs.gather(1, tokens[:, None].clamp(max=decoding.log_probs.shape[1] - 1))[:, 0]
+        ).tolist()
         if not np.isfinite(surprisals).all():
             raise StudyError("The model's probabilities are not finite (NaN or infinity). Use float32.")
         chosen = tokens.tolist()

@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import Levenshtein
 
 from probeworks.data.chat import ASSISTANT, REASONING, SYSTEM, TOOL, USER, Call, Chat, Piece, Span, Turn
 from probeworks.data.messages import as_message
@@ -33,6 +33,7 @@ _BARE = "{% for message in messages %}{{ message.content }}{% endfor %}"  # a ba
 # that it quotes as a third. They are ASCII to survive `tojson`, and `!` keeps marked keys in their sorted order.
 _START, _END, _QUOTE = "zqx7s", "!zqx7e{}v", "zqx7q{}v"
 _MARK = re.compile(r"zqx7s|!zqx7e(?P<end>\d+)v|zqx7q(?P<quote>\d+)v")
+_CHARACTER = re.compile(r"\\ud[89ab]..\\u....|\\u....|\\?.", re.DOTALL)
 _SWITCH = re.compile(r"/(no_)?think\b")  # in a system prompt, a template may act on these and leave them out
 _MOST_MARKUP_BEFORE_VALUE = 80
 _TEMPLATE_ERRORS = (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError)
@@ -59,7 +60,12 @@ class Rendering:
         sources = np.full(len(self.text), -1)
         for index, (start, end) in self.regions.items():
             piece = chat.pieces[index]
-            within = _aligned(self.text[start:end], piece.text)[:-1]
+            # Each escape stands for one character, which spares a long argument the alignment.
+            sizes = (
+                list(map(len, _CHARACTER.findall(written))) if (written := self.text[start:end]) != piece.text else []
+            )
+            is_escaped = len(sizes) == len(piece.text)
+            within = np.repeat(np.arange(len(sizes)), sizes) if is_escaped else _aligned(written, piece.text)[:-1]
             sources[start:end] = piece.start + within.clip(max=len(piece.text) - 1)
         return sources
 
@@ -78,7 +84,7 @@ def _aligned(first: str, second: str) -> np.ndarray:
     """For each position in the first text, and for its end, the one that corresponds in the second."""
     positions = np.arange(len(first) + 1)
     if first != second:
-        for block in Indel.opcodes(first, second):
+        for block in Levenshtein.opcodes(first, second, score_hint=abs(len(first) - len(second)) + 1):
             steps = np.arange(block.src_end - block.src_start) * (block.tag == "equal")
             positions[block.src_start : block.src_end] = block.dest_start + steps
         positions[-1] = len(second)

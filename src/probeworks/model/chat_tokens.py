@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from probeworks.data.chat import ASSISTANT, CONTENT, REASONING, USER, Chat, Piece, Span, Turn
+from probeworks.data.chat import ASSISTANT, CONTENT, REASONING, THINK, THINK_END, USER, Chat, Piece, Span, Turn
 from probeworks.data.rows import Row
 from probeworks.model.chat import ChatTemplate, Rendering
 from probeworks.model.tokens import Tokens, decode, encode
@@ -35,6 +35,11 @@ def _in_own_text(offsets: np.ndarray, sources: np.ndarray) -> np.ndarray:
     in_own_text[has_any, 0] = sources[own[first[has_any]]]
     in_own_text[has_any, 1] = sources[own[beyond[has_any] - 1]] + 1
     return in_own_text
+
+
+def opens_reasoning(prompt: str) -> bool:
+    """Does the generation prompt write the opening tag, so that the model's own text has none?"""
+    return prompt.rstrip().endswith(THINK)
 
 
 def _dropped(piece: Piece, chat: Chat) -> ValueError:
@@ -84,16 +89,18 @@ class ChatTokeniser:
 
     def _written(self, turn: Turn, prompt: _Encoded) -> tuple[str, list[int], np.ndarray] | None:
         """What the model wrote after the prompt, with its ids and their characters. None where that is not known."""
+        text = turn.inline
+        if opens_reasoning(prompt.rendering.text):
+            text = text.removeprefix(THINK).lstrip()
         if turn.token_ids:
-            text, offsets = decode(self.template.tokenizer, prompt.ids[-1], turn.token_ids)
-            if text.strip() == turn.inline:
-                return text, list(turn.token_ids), offsets
+            spelt, offsets = decode(self.template.tokenizer, prompt.ids[-1], turn.token_ids)
+            if spelt.strip() == text:
+                return spelt, list(turn.token_ids), offsets
             self.counts["retokenised"] += 1
         if not self.as_generated:
             return None
-        is_open = prompt.rendering.text.rstrip().endswith("<think>")
-        text = turn.inline.removeprefix("<think>").lstrip() if is_open else turn.inline
-        written = self._encoded(self.template.as_text(text, but=("<think>", "</think>")))
+        text = text if self.template.exists else f" {text}"
+        written = self._encoded(self.template.as_text(text, but=(THINK, THINK_END)))
         return text, written.ids, written.offsets
 
     def _as_generated(self, chat: Chat) -> _Encoded | None:
