@@ -92,7 +92,7 @@ rule prefixes:
     priority: 2
     conda:
         "../environment.yml"
-    threads: HALF
+    threads: LONG
     resources:
         **requests_for("prefixes"),
     params:

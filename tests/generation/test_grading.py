@@ -9,7 +9,7 @@ from probeworks.config.loading import parse
 from probeworks.config.schema import Generate
 from probeworks.data.rows import Row
 from probeworks.generation.answers import Answer
-from probeworks.generation.grading import Grader
+from probeworks.generation.grading import Grader, grade_all
 from probeworks.generation.prompts import as_prompts
 
 RESULT = {"pattern": r"(-?[\d,.]*\d)\D*$", "equals": "{key.value}"}
@@ -32,6 +32,7 @@ def graded(text, grade, expected=1200, cut_off=False, **settings):
         ("1200.0", RESULT, "1,200", True),
         ("12,00", RESULT, 1200, False),
         ("1200, or 7", RESULT, 1200, False),
+        ("1200", RESULT, "1.2E+03", True),
         ("-0", RESULT, 0, True),
         ("No idea.", RESULT, 1200, "ungradable"),
         ("<think>1200</think>No idea.", RESULT, 1200, "ungradable"),
@@ -54,6 +55,19 @@ def test_a_cut_off_answer_is_never_called_wrong_unless_the_study_asks():
         grader = Grader.of(parse(Generate, {"grade": grade, "cut_off": policy}))
         [prompt] = as_prompts([Row("a")], [{"key": {"value": 1}}])
         assert label in grader(prompt, Answer("First, 7", [], True))
+
+
+@pytest.mark.parametrize("written", ["2,5", "1 200", "(3)", "3-", "n/a", "#DIV/0!", "So it is 18.\n#### 18"])
+def test_an_expected_value_that_no_found_number_could_equal_is_refused_and_not_called_wrong(written):
+    prompts = as_prompts(
+        [Row("a", n, place=f"line {n}") for n in range(2)], [{"key": {"value": v}} for v in (7, written)]
+    )
+    answers = {0: [Answer("is 7", [], False)], 1: [Answer("is 2.5", [], False)]}
+    with pytest.raises(StudyError, match="line 1: the pattern finds numbers"):
+        grade_all(Grader.of(parse(Generate, {"grade": RESULT})), prompts, answers)
+    any_text = Grader.of(parse(Generate, {"grade": {**RESULT, "pattern": "(?s)is (.*)"}}))
+    lines, _ = grade_all(any_text, prompts, {**answers, 1: [Answer(f"is {written}", [], False)]})
+    assert [line["label"] for line in lines] == [True, True]
 
 
 def test_a_users_function_gets_the_answer_and_its_row():

@@ -148,10 +148,10 @@ def with_read_rule(row: Row, read: Read) -> Row:
 
 def _chat_of_columns(record: Record, columns: ChatColumns) -> list[dict[str, str]]:
     filled = {name: fill(template, record)[0].strip() for name, template in columns if template}
-    if empty := next(
-        (name for name in (USER, ASSISTANT) if filled.get(name) == "" and not filled.get("reasoning")), None
-    ):
-        raise ValueError(f"data.chat.{empty} is empty here. Fill it in, or remove the row.")
+    for name in (USER, ASSISTANT):
+        if filled.get(name) == "" and (name == USER or not filled.get("reasoning")):
+            empty = next(iter(template_columns(getattr(columns, name))), name)
+            raise record.error(empty, f"the {name}'s turn would be empty. Fill it in, or remove the row.")
     messages = [{"role": role, "content": filled[role]} for role in (SYSTEM, USER) if filled.get(role)]
     if filled.get(ASSISTANT) or filled.get("reasoning"):
         answer = {"content": filled.get(ASSISTANT, ""), "reasoning": filled.get("reasoning", "")}

@@ -98,7 +98,10 @@ class Record:
     def word(self, column: Column) -> str:
         word = cell_word(self[column])
         if not word:
-            raise self.error(column, "the cell is empty. Fill it in, or leave the row out with data.where.")
+            outer = holder(column, self.cells)
+            is_inside = outer != column_key(column) and outer in self.cells
+            lack = f"it is empty, or {outer!r} holds no object with that field" if is_inside else "the cell is empty"
+            raise self.error(column, f"{lack}. Fill it in, or leave the row out with data.where.")
         return word
 
 

@@ -88,7 +88,7 @@ def generate(
     if grader:
         grader.check(asked)
     answers = Answerer(lambda: load_model(model), sampling, seed, arguments)(asked)
-    return pd.DataFrame(grade_all(grader or (lambda *_: (None, None)), asked, answers)[0])
+    return pd.DataFrame(grade_all(grader, asked, answers)[0])
 
 
 def prepare(

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -20,7 +20,8 @@ from probeworks.generation.answers import Answer
 from probeworks.generation.prompts import Prompt
 
 CUT_OFF, UNGRADABLE, EMPTY = "cut off", "ungradable", "empty"
-_NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)?(\.\d+)?")
+ALMOST_ALL = 0.95
+_NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}(,\d{3})+)?(\.\d+)?(?<=\d)(e[+-]?\d{1,3})?")
 _PLAIN = str.maketrans("‘’“”−", "''\"\"-")
 
 
@@ -31,7 +32,7 @@ def _plain(text: str) -> str:
 def _value(text: str) -> str | Decimal:
     """1,000 and 1000.0 are one number. Anything else is compared as text, whatever its case and spacing."""
     plain = _plain(text).removesuffix(".")
-    return Decimal(plain.replace(",", "")) if _NUMBER.fullmatch(plain) and plain[-1:].isdigit() else plain
+    return Decimal(plain.replace(",", "")) if _NUMBER.fullmatch(plain) else plain
 
 
 def _record(prompt: Prompt) -> Record:
@@ -81,11 +82,29 @@ class Grader:
             return self._by_function(rule.use, prompt, answer)
         if rule.pattern is None:
             return any(_plain(phrase) in _plain(text) for phrase in rule.contains)
-        match = re.search(rule.pattern, text)
         if rule.equals is None:
-            return match is not None
+            return re.search(rule.pattern, text) is not None
+        found = self._found(answer)
+        return None if found is None else found == self._expected(prompt)
+
+    def _found(self, answer: Answer) -> str | Decimal | None:
+        match = re.search(self.rule.pattern or "", answer.turn.content)
         found = match and next((group for group in match.groups() or [match[0]] if group is not None), None)
-        return _value(found) == _value(fill(rule.equals, _record(prompt))[0]) if found else None
+        return _value(found) if found else None
+
+    def _expected(self, prompt: Prompt) -> str | Decimal:
+        return _value(fill(self.rule.equals or "", _record(prompt))[0])
+
+    def check_attainable(self, prompts: Sequence[Prompt], answers: Iterable[Answer]) -> None:
+        """Where the pattern finds numbers, a row that expects `2,5` or `n/a` would have every answer called wrong."""
+        found = [value for value in map(self._found, answers) if value is not None] if self.rule.equals else []
+        if found and np.mean([isinstance(value, Decimal) for value in found]) >= ALMOST_ALL:
+            for prompt in prompts:
+                if isinstance(expected := self._expected(prompt), str):
+                    raise StudyError(
+                        f"{prompt.place}: the pattern finds numbers, but this row expects {expected[:40]!r}, which no "
+                        "answer could equal. Write it like -1200.5, or leave the row out. The answers are kept."
+                    )
 
     def __call__(self, prompt: Prompt, answer: Answer) -> tuple[bool | None, str | None]:
         """The label, or else why there is none. Reasoning is never graded."""
@@ -114,14 +133,19 @@ def check_study(study: Study, prompts: Sequence[Prompt]) -> None:
 
 
 def grade_all(
-    grader: Callable[[Prompt, Answer], tuple[bool | None, str | None]],
+    grader: Grader | None,
     prompts: Sequence[Prompt],
     answers: Mapping[int, Sequence[Answer]],
 ) -> tuple[list[dict[str, Any]], dict[str, int]]:
-    """A line for each answer, and their counts."""
+    """A line for each answer, and their counts. Without a grader, none has a label."""
+    if grader:
+        grader.check_attainable(prompts, (answer for own in answers.values() for answer in own))
     lines, mixed = [], 0
     for prompt in prompts:
-        own = [_line(prompt, n, answer, *grader(prompt, answer)) for n, answer in enumerate(answers[prompt.row])]
+        own = []
+        for sample, answer in enumerate(answers[prompt.row]):
+            label, why = grader(prompt, answer) if grader else (None, None)
+            own.append(_line(prompt, sample, answer, label, why))
         mixed += {line["label"] for line in own} >= {True, False}
         lines += own
     outcomes = Counter(line["ungraded"] or line["label"] for line in lines)
