@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_curve, roc_curve
 
 from probeworks.data.corpus import Corpus
+from probeworks.data.rows import Row
 from probeworks.probing.evaluation import Assessment
 from probeworks.stats.intervals import Resampled
 
@@ -60,6 +61,12 @@ def calibration_table(assessment: Assessment) -> pd.DataFrame:
     )
 
 
+def _quoted(row: Row) -> str:
+    """Of a long text its start and, where it ends with an answer, that end too."""
+    text, end = row.own_words, 0 if row.answer is None else 2 * QUOTED_CHARACTERS // 3
+    return text if len(text) <= QUOTED_CHARACTERS else f"{text[: QUOTED_CHARACTERS - end]}…{text[len(text) - end :]}"
+
+
 def worst_errors(assessment: Assessment) -> pd.DataFrame:
     """The most confident misses and false alarms, each from a different row."""
     table, test = prediction_table(assessment), assessment.parts.test
@@ -68,8 +75,7 @@ def worst_errors(assessment: Assessment) -> pd.DataFrame:
     worst = wrong.sort_values("distance", ascending=False, kind="stable").drop_duplicates(["row", "positive"])
     rank = worst.groupby("positive").cumcount().sort_values(kind="stable")  # the two kinds take turns
     worst = worst.loc[rank.index[rank < WORST]]
-    texts = [test.rows[owner].own_words for owner in test.owners[worst.index]]
-    quoted = [text if len(text) <= QUOTED_CHARACTERS else text[:QUOTED_CHARACTERS] + "…" for text in texts]
+    quoted = [_quoted(test.rows[owner]) for owner in test.owners[worst.index]]
     return worst[["row", "label", "score", "flagged", "piece"]].assign(text=quoted)
 
 

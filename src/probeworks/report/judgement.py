@@ -45,6 +45,11 @@ class Argument:
         )
         return next(reversed(list(takewhile(lambda row: row.low > 0.5, readings))), None)
 
+    @staticmethod
+    def first_flag_is_noise(model: ModelFindings) -> bool:
+        """Do most negatives get one too?"""
+        return model.result("prefixes", metric="ever_flagged_fpr").value > 0.5
+
     @property
     def is_linear(self) -> bool:
         return all(model.is_linear for model in self.findings.models)

@@ -136,6 +136,13 @@ def _concept(data: dict[str, Any], study: dict[str, Any]) -> str:
         return f"answers graded {data['flagged'][0].lower()}"
     if study["data"].get("first_wrong") is not None:
         return f"{data['flagged'][0]} steps"
+    column = study["data"]["label"]
+    if (
+        data["flagged"][0].lower() in ("true", "false", "yes", "no", "0", "1")
+        and isinstance(column, str)
+        and column != "label"
+    ):
+        return f"the label “{column}: {data['flagged'][0]}”"  # the value alone would say nothing
     is_every_tag = data["tagged"] and set(data["classes"]) - set(data["flagged"]) == {OUTSIDE}
     return "the tagged spans" if is_every_tag else f"the label “{data['flagged'][0]}”"
 
