@@ -25,7 +25,7 @@ lint: .venv/ready
 bench: .venv/ready
 	$(BIN)/python benchmarks/run.py
 
-docs/config.md: src/probeworks/config/schema.py .venv/ready
+docs/config.md: $(wildcard src/probeworks/config/*.py) .venv/ready
 	$(BIN)/python -m probeworks.config.reference > $@
 
 .venv/ready: requirements.txt pyproject.toml

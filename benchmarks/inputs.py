@@ -6,7 +6,7 @@ import random
 import re
 from pathlib import Path
 
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.builtin import NAMES, from_wheel
 from probeworks.data.reading import Reader
 

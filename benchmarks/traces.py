@@ -16,7 +16,9 @@ from studies import results, run
 
 import probeworks
 from probeworks.cache.activations import Activations
-from probeworks.config.schema import Data, ProbeSettings, Sampling
+from probeworks.config.data import Data
+from probeworks.config.generation import Sampling
+from probeworks.config.schema import ProbeSettings
 from probeworks.data.content import chat_row, with_read_rule
 from probeworks.data.rows import Row
 from probeworks.generation.answering import Answerer, prompt_ids

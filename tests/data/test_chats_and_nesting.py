@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.chat import Call, Chat
 from probeworks.data.grouping import group_rows
 from probeworks.data.messages import as_message, chat_from

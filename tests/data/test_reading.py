@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 import probeworks
 from probeworks.common.errors import StudyError
+from probeworks.config.data import Data
 from probeworks.config.loading import load_study
-from probeworks.config.schema import Data
 from probeworks.data.delimited import read_delimited
 from probeworks.data.reading import Reader
 from probeworks.results.tables import read_table, write_table

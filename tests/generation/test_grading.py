@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from probeworks.common.errors import StudyError
+from probeworks.config.generation import Generate
 from probeworks.config.loading import parse
-from probeworks.config.schema import Generate
 from probeworks.data.rows import Row
 from probeworks.generation.answers import Answer
 from probeworks.generation.grading import Grader, grade_all

@@ -8,7 +8,8 @@ from scipy.stats import chisquare
 
 import probeworks
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Read, Sampling
+from probeworks.config.data import Read
+from probeworks.config.generation import Sampling
 from probeworks.data.content import as_row, with_read_rule
 from probeworks.generation.answering import MOST_ROWS, Answerer
 from probeworks.generation.sampling import draw, sample

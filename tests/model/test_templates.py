@@ -12,7 +12,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.content import as_row, with_read_rule
 from probeworks.model.chat import FROZEN_DATE
 from probeworks.model.tokenise import Tokeniser

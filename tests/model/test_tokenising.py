@@ -8,7 +8,7 @@ import tiny
 
 import probeworks
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Data, Read
+from probeworks.config.data import Data, Read
 from probeworks.data.content import as_row, with_read_rule
 from probeworks.data.rows import Row
 

@@ -28,6 +28,15 @@ def _names_an_object(use: str) -> str:
     return use
 
 
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_compiles)]
 Importable = Annotated[str, AfterValidator(_names_an_object)]
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from typing import get_args
 
 from probeworks.config.base import Plugin, Settings, sections_in
-from probeworks.config.schema import Data, Study
+from probeworks.config.data import Data
+from probeworks.config.schema import Study
 
 _OPENING = """\
 # Settings
 
-<!-- Generated from src/probeworks/config/schema.py by `make docs/config.md`. -->
+<!-- Generated from src/probeworks/config/ by `make docs/config.md`. -->
 
 A study needs `name`, `models` and `data.path`. An unknown key is an error. Where a list is expected, one value will
 do. Labels, answer keys and revisions are read as written: `yes` stays `yes`. Change any setting for one run with

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from probeworks.common.errors import StudyError
 from probeworks.config.base import Settings
-from probeworks.config.schema import Data, Study
+from probeworks.config.data import Data
+from probeworks.config.schema import Study
 from probeworks.model.sites import ATTENTION, MLP, RESIDUAL
 
 

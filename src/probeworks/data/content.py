@@ -8,7 +8,7 @@ from string import Formatter
 from typing import Any
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.config.schema import ChatColumns, Data, Read
+from probeworks.config.data import ChatColumns, Data, Read
 from probeworks.data.chat import ASSISTANT, CONTENT, SYSTEM, USER, Chat, Piece, Span
 from probeworks.data.messages import chat_from, is_chat
 from probeworks.data.records import Column, Record, cell_word, column_key, decoded, decoded_list

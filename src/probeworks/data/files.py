@@ -17,7 +17,8 @@ lazy import openpyxl
 lazy import pyarrow.parquet
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.config.schema import DATASET_PREFIX, Data
+from probeworks.config.data import Data
+from probeworks.config.schema import DATASET_PREFIX
 from probeworks.data.conll import read_conll
 from probeworks.data.decoding import decode
 from probeworks.data.delimited import read_delimited

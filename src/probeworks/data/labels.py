@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.content import SPREADSHEET_ERROR, labelled_spans, word_spans
 from probeworks.data.nesting import RIGHT, WRONG
 from probeworks.data.records import Column, Record, cell_word, decoded_list

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.records import MOST_ROWS, Column, Record, Sheet, cell_word, column_key, decoded, refuse_past
 
 ITEM, ORIGIN = "item", "each"  # the columns of an item that is no object, and of the name of the column that held it

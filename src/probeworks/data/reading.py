@@ -11,7 +11,8 @@ from unicodedata import normalize
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.common.storage import digest
-from probeworks.config.schema import Behaviour, Data
+from probeworks.config.data import Data
+from probeworks.config.schema import Behaviour
 from probeworks.data.builtin import local_path
 from probeworks.data.content import NothingToRead, fill, read_content, template_columns
 from probeworks.data.files import read_sheet

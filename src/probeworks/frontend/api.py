@@ -20,8 +20,10 @@ from probeworks.audits.leakage import Leakage
 from probeworks.audits.obfuscation import Obfuscation
 from probeworks.cache.activations import Activations
 from probeworks.common.errors import StudyError, listing
+from probeworks.config.data import Data
+from probeworks.config.generation import Generate, Sampling
 from probeworks.config.loading import parse, parse_study
-from probeworks.config.schema import Arms, Data, Generate, Heads, ProbeSettings, Run, Sampling, portable
+from probeworks.config.schema import Arms, Heads, ProbeSettings, Run, portable
 from probeworks.data.dataset import load_dataset
 from probeworks.data.parts import Parts
 from probeworks.generation.answering import Answerer

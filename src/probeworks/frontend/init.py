@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.files import read_file
 from probeworks.data.labels import flagged_classes
 from probeworks.data.messages import is_chat

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.content import read_content
 from probeworks.data.files import read_sheet
 from probeworks.data.reading import text_columns

@@ -45,10 +45,9 @@ def _labels(cell: object) -> list[str]:
 def _holds_passages(cells: Sequence[Any]) -> bool:
     """Is each a list of texts, and not of words?"""
     items = [item for cell in cells if isinstance(cell, list) for item in cell]
-    are_lists = bool(items) and all(isinstance(cell, list) for cell in cells)
-    return (
-        are_lists and all(isinstance(i, str) for i in items) and sum(" " in i.strip() for i in items) > len(items) / 2
-    )
+    if not items or not all(isinstance(cell, list) for cell in cells):
+        return False
+    return all(isinstance(item, str) for item in items) and 2 * sum(" " in item.strip() for item in items) > len(items)
 
 
 def _indexes(records: Sequence[Record], column: Column, steps: Column) -> bool:
@@ -112,23 +111,20 @@ def guess_turns(sheet: Sheet, columns: Sequence[Column], answer: Column | None) 
     turns = {turn: next((by_name[n] for n in names if n in by_name), None) for turn, names in _TURN_NAMES.items()}
     turns["assistant"] = answer or turns["assistant"]
     found = {turn: column for turn, column in turns.items() if column is not None}
-    replies = _cells(sheet, found["assistant"]) if "assistant" in found else []
-    if 2 * len(set(map(str, replies))) <= len(replies):  # these are classes
+    if not {"user", "assistant"} <= found.keys() or len(set(found.values())) < len(found):
         return {}
+    replies = _cells(sheet, found["assistant"])
+    are_classes = 2 * len(set(map(str, replies))) <= len(replies)
     are_texts = all(isinstance(cell, str) for column in found.values() for cell in _cells(sheet, column))
-    return (
-        found if are_texts and {"user", "assistant"} <= found.keys() and len(set(found.values())) == len(found) else {}
-    )
+    return found if are_texts and not are_classes else {}
 
 
 def guess_label(sheet: Sheet, columns: Sequence[Column]) -> tuple[Column, Counter[str]]:
     """The label column and its classes."""
-    counts = {
-        column: Counter(label for record in sheet.records for label in _labels(record[column])) for column in columns
-    }
-    labels = [
-        column for column, held in counts.items() if 2 <= len(held) <= MOST_CLASSES and column not in (ITEM, ORIGIN)
-    ]
+    counts = {}
+    for column in columns:
+        counts[column] = Counter(label for record in sheet.records for label in _labels(record[column]))
+    labels = [name for name, held in counts.items() if 2 <= len(held) <= MOST_CLASSES and name not in (ITEM, ORIGIN)]
     if not labels:
         raise StudyError(
             f"None of the columns {listing(columns)} holds between 2 and {MOST_CLASSES} classes. Write the study file "

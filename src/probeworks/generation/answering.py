@@ -11,7 +11,7 @@ import torch
 from probeworks.common.errors import StudyError
 from probeworks.common.progress import Progress
 from probeworks.common.storage import digest
-from probeworks.config.schema import Sampling
+from probeworks.config.generation import Sampling
 from probeworks.data.chat import THINK
 from probeworks.data.rows import Row
 from probeworks.generation.answers import Answer, AnswerStore

@@ -10,7 +10,8 @@ import torch
 
 from probeworks.cache.activations import Activations, sequence_key
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Data, ProbeSettings
+from probeworks.config.data import Data
+from probeworks.config.schema import ProbeSettings
 from probeworks.data.chat import Chat
 from probeworks.data.content import chat_row, with_read_rule
 from probeworks.generation.sampling import Sampled

@@ -12,7 +12,9 @@ import numpy as np
 
 from probeworks.common.errors import StudyError
 from probeworks.common.plugins import resolve
-from probeworks.config.schema import Generate, Grade, Study, carried_name
+from probeworks.config.data import carried_name
+from probeworks.config.generation import Generate, Grade
+from probeworks.config.schema import Study
 from probeworks.data.content import fill, template_columns
 from probeworks.data.reading import needed_columns
 from probeworks.data.records import Column, Record, Sheet, column_key, require_columns, require_reachable

@@ -9,7 +9,8 @@ from typing import Any
 
 from probeworks.common.errors import StudyError
 from probeworks.common.storage import digest, read_json, write_json
-from probeworks.config.schema import MAIN, Data, Read
+from probeworks.config.data import Data, Read
+from probeworks.config.schema import MAIN
 from probeworks.data.chat import ASSISTANT, USER, Chat, Turn
 from probeworks.data.content import read_content
 from probeworks.data.reading import Reader, given_group, needed_columns

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from probeworks.common.errors import StudyError
-from probeworks.config.schema import Sampling
+from probeworks.config.generation import Sampling
 from probeworks.model.core import Model
 from probeworks.model.decoding import Decoding, end_tokens
 from probeworks.model.example import Ids

@@ -6,7 +6,8 @@ from typing import Any
 
 from probeworks.common.errors import StudyError
 from probeworks.common.progress import log
-from probeworks.config.schema import MAIN, READING_SETTINGS, ModelSpec, Study
+from probeworks.config.data import READING_SETTINGS
+from probeworks.config.schema import MAIN, ModelSpec, Study
 from probeworks.config.slices import take
 from probeworks.data.corpus import Corpus
 from probeworks.data.rows import Row

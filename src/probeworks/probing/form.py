@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from probeworks.common.errors import StudyError, listing
-from probeworks.config.schema import Data
+from probeworks.config.data import Data
 from probeworks.data.chat import USER, Chat, Turn
 from probeworks.data.content import fits_template, with_read_rule
 from probeworks.data.rows import Row
