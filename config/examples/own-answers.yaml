@@ -1,5 +1,5 @@
 # Can a probe tell, and how early, that a model's own answer is wrong? It needs no data file.
-# Every stage runs, each on few rows, so that it takes about ten minutes on two cores.
+# Every stage runs, each on few rows, so that it takes five to ten minutes on two cores.
 name: own-answers
 models: [HuggingFaceTB/SmolLM2-135M-Instruct]
 data:

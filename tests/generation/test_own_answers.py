@@ -123,6 +123,13 @@ def test_a_new_grader_generates_nothing_and_more_samples_only_the_new_ones(here)
     assert [line["messages"] for line in lines() if line["sample"] < 4] == [line["messages"] for line in before]
 
 
+def test_a_graders_phrases_stay_text_in_the_report(here):
+    phrases = ["e", "<b>x</b>*y*"]
+    tiny.Finished({**settings(), "generate": {**GENERATE, "grade": {"contains": phrases}}}, report=True)
+    page = Path("results/tiny/report/index.html").read_text()
+    assert "“e”, “&lt;b&gt;x&lt;/b&gt;*y*”" in page and "graded as far as they got" in page
+
+
 def test_nothing_reruns_until_the_graders_code_changes(here, monkeypatch):
     assert planned("--configfile", "finished.json") == set()
     monkeypatch.setattr(code, "read_source", lambda path: path.read_bytes() + b"A = 1" * (path.stem == "first_letter"))

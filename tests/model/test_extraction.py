@@ -299,3 +299,14 @@ def test_the_fast_kernels_give_the_stock_second_derivatives(onednn, monkeypatch)
         (slope,) = torch.autograd.grad(network.transformer.h[0].mlp(inputs).sin().sum(), inputs, create_graph=True)
         found.append(torch.autograd.grad(slope.square().sum(), inputs)[0])
     assert worst_error(*found) < 1e-4
+
+
+def test_steps_that_extend_one_another_share_their_slots_though_each_reads_its_own_tokens():
+    model, ids = probeworks.load_model(tiny.network("llama"), tiny.tokenizer()), tuple(range(3, 43))
+    steps = [Example(ids[:end], tuple(range(end - 10, end))) for end in (20, 30, 40)]
+    [(batch, pooled)] = activations(model, steps, [(Site(2), "mean")])
+    whole = model.network(torch.tensor([ids]), output_hidden_states=True).hidden_states[2][0]
+    assert batch.shape.numel() == len(ids)
+    torch.testing.assert_close(
+        pooled[Site(2), "mean"], torch.stack([whole[list(e.read)].mean(0) for e in batch.examples])
+    )
