@@ -198,7 +198,8 @@ def test_chats_with_three_classes_and_answers_from_columns(study, tmp_path):
     data = {"path": "chats.jsonl", "text": "messages", "read": "assistant", "group": None}
     answers = {"good": " {praise} film", "bad": " dreary", "flat": " the plot"}
     done = tiny.Finished(study(data=data, behaviour={"answers": answers}, arms={"seeds": 1}), report=True)
-    assert set(done.table("verdicts").check) == EVERY_CHECK
+    assert set(done.table("verdicts").check) == EVERY_CHECK | {"beats_prompt"}
+    assert done.verdict("beats_prompt").verdict == "pass"  # the user's turn says nothing of the label
     assert set(done.table("classes").label) == set(words)
     assert done.value("metrics", subject="probe", metric="class_accuracy") > 0.6
 
