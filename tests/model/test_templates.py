@@ -148,3 +148,40 @@ def test_every_template_gives_transformers_ids_and_the_intended_read_tokens_or_c
     held = Counter(kind for name in templates() for kind in CHATS if check(name, kind))
     counts = f"{len(templates())} distinct.* {held['plain']} hold.* {held['reasoning']} .* {held['tools']} "
     assert re.search(counts, " ".join((WORKFLOW / "docs/traces.md").read_text().split()))
+
+
+AGENT = [
+    said("user", "Hello."),
+    said("assistant", "Yes?", reasoning_content="Greet."),
+    ASKED,
+    called(ARGUMENTS, None) | {"reasoning_content": "Look it up."},
+    RETURNED,
+    ANSWERED | {"reasoning_content": THOUGHT},
+]
+
+
+def agents_reasoning(name, **options):
+    by_byte().chat_template = templates()[name]
+    row = with_read_rule(as_row(AGENT), Data(read="reasoning").read)
+    return Tokeniser(by_byte(), None, len(by_byte()), **options)([row])[0]
+
+
+def test_reasoning_that_the_model_had_before_its_last_turn_is_never_dropped_silently():
+    assert runs(agents_reasoning("qwen3")) == ["Look it up.", THOUGHT]
+    assert agents_reasoning("qwen3", as_generated=True) == agents_reasoning("qwen3")
+    with pytest.raises(StudyError, match=r"reasoning of turn 4.*as_generated"):
+        agents_reasoning("gptoss")
+    example = agents_reasoning("gptoss", as_generated=True)
+    prompt = by_byte().apply_chat_template(AGENT[:-1], add_generation_prompt=True, tokenize=False)
+    ending = (
+        f"<|channel|>analysis<|message|>{THOUGHT}<|end|><|start|>assistant<|channel|>final<|message|>{ANSWER}<|return|>"
+    )
+    assert (by_byte().decode(example.ids), runs(example)) == (prompt + ending, ["Look it up.", THOUGHT])
+
+
+def test_as_generated_holds_the_reasoning_that_the_other_templates_drop():
+    for name in templates():
+        by_byte().chat_template = templates()[name]
+        row = with_read_rule(as_row(CHATS["reasoning"][0][0]), Data(read="assistant").read)
+        [example] = Tokeniser(by_byte(), None, len(by_byte()), as_generated=True)([row])
+        assert runs(example) == [THOUGHT, ANSWER], name

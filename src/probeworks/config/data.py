@@ -135,8 +135,8 @@ class Data(Settings):
     chat_arguments: dict[str, Any] = {}
     """Extra arguments for the model's chat template."""
     as_generated: bool = False
-    """Put a chat's last turn after the generation prompt, with its reasoning in `<think>` tags, as the model wrote
-    it. For templates that always drop reasoning, such as DeepSeek-R1's."""
+    """Put a chat's last turn after the prompt that the model had for it, if need be with its reasoning in `<think>`
+    tags. For templates that drop reasoning which the model saw, such as DeepSeek-R1's and gpt-oss's."""
     tools: Column | None = "tools"
     """The column of a chat's tool definitions, if the file has it."""
     system: Column | None = "system"

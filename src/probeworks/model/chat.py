@@ -47,13 +47,31 @@ class Rendering:
     regions: dict[int, Span] = field(default_factory=dict)  # of each piece that is there, by its index
     quotes: list[Span] = field(default_factory=list)  # of special tokens that the chat only quotes
     lost: list[Piece] = field(default_factory=list)  # dropped or rewritten
-    forgotten: int = 0  # earlier turns whose reasoning is left out, as it is when the model is used
+    forgotten: list[int] = field(default_factory=list)  # the pieces of earlier turns' reasoning that are left out
     has_tags: bool = False  # whether reasoning that came in a field of its own had to go into the content
 
     @property
     def end(self) -> int:
         """Where the markup after the last piece begins."""
         return max((end for _, end in self.regions.values()), default=0)
+
+    def end_before(self, pieces: int) -> int:
+        """Of the chat's first so many pieces."""
+        return max((end for index, (_, end) in self.regions.items() if index < pieces), default=0)
+
+    def after(self, prompt: Rendering, pieces: int) -> Rendering:
+        """With its first so many pieces, and the markup between them, as `prompt` has them."""
+        cut = self.end_before(pieces)
+        shift = prompt.end - cut
+        regions = {index: (s + shift, e + shift) for index, (s, e) in self.regions.items() if index >= pieces}
+        quotes = [(start + shift, end + shift) for start, end in self.quotes if start >= cut]
+        return replace(
+            prompt,
+            text=prompt.text[: prompt.end] + self.text[cut:],
+            regions=prompt.regions | regions,
+            quotes=[span for span in prompt.quotes if span[0] < prompt.end] + quotes,
+            has_tags=prompt.has_tags or self.has_tags,
+        )
 
     def sources(self, chat: Chat) -> np.ndarray:
         """For each character, its place in the chat's own text, or −1 for markup."""
@@ -244,7 +262,7 @@ class ChatTemplate:
             if region:
                 rendering.regions[index] = region
             elif piece.kind == REASONING and piece.turn < len(chat.turns) - 1:
-                rendering.forgotten += 1
+                rendering.forgotten.append(index)
             elif piece.text:
                 rendering.lost.append(piece)
         return rendering

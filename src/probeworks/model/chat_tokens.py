@@ -1,6 +1,7 @@
 """A chat's tokens, as the model saw them. A chat that it cannot be given whole is a ValueError."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -42,10 +43,9 @@ def opens_reasoning(prompt: str) -> bool:
     return prompt.rstrip().endswith(THINK)
 
 
-def _dropped(piece: Piece, chat: Chat) -> ValueError:
+def _dropped(piece: Piece) -> ValueError:
     what = f"the {_KINDS.get(piece.kind, 'tool calls')} of turn {piece.turn + 1} ({piece.role})"
-    is_last_thought = piece.kind == REASONING and not chat.turns[-1].calls
-    remedy = "data.as_generated: true or data.chat_arguments" if is_last_thought else "data.chat_arguments"
+    remedy = "data.as_generated: true or data.chat_arguments" if piece.kind == REASONING else "data.chat_arguments"
     return ValueError(
         f"the model's chat template cannot hold this chat: it drops or rewrites {what}, so the model would not see it. "
         f"Keep it with {remedy}, or remove it."
@@ -87,35 +87,12 @@ class ChatTokeniser:
         rendering = self.template.render(Chat((Turn(USER, "a"), Turn(ASSISTANT, "b"))), opened=False)
         return rendering.text[rendering.end :]
 
-    def _written(self, turn: Turn, prompt: _Encoded) -> tuple[str, list[int], np.ndarray] | None:
-        """What the model wrote after the prompt, with its ids and their characters. None where that is not known."""
-        text = turn.inline
-        if opens_reasoning(prompt.rendering.text):
-            text = text.removeprefix(THINK).lstrip()
-        if turn.token_ids:
-            spelt, offsets = decode(self.template.tokenizer, prompt.ids[-1], turn.token_ids)
-            if spelt.strip() == text:
-                return spelt, list(turn.token_ids), offsets
-            self.counts["retokenised"] += 1
-        if not self.as_generated:
-            return None
-        text = text if self.template.exists else f" {text}"
-        written = self._encoded(self.template.as_text(text, but=(THINK, THINK_END)))
-        return text, written.ids, written.offsets
-
-    def _as_generated(self, chat: Chat) -> _Encoded | None:
-        """The last turn after the generation prompt. A template may write a finished turn in another way."""
-        *earlier, turn = chat.turns
-        if not earlier or turn.role != ASSISTANT or turn.calls or not (turn.token_ids or self.as_generated):
-            return None
-        prompt = self._encoded(self.template.render(replace(chat, turns=tuple(earlier)), opened=True))
-        if not (written := self._written(turn, prompt)):
-            return None
-        text, ids, offsets = written
-        rendering, start = prompt.rendering, len(prompt.rendering.text)
+    def _followed(self, chat: Chat, prompt: _Encoded, text: str, ids: Sequence[int], offsets: np.ndarray) -> _Encoded:
+        """The prompt, then the last turn as `text` with its `ids` and their characters, then the closing markup."""
+        turn, rendering, start = chat.turns[-1], prompt.rendering, len(prompt.rendering.text)
+        tag = len(turn.tags[0]) if turn.tags and text.lstrip().startswith(turn.tags[0]) else 0
         for index, piece in enumerate(chat.pieces):
-            if piece.turn == len(earlier) and piece.text:
-                tag = len(turn.tags[0]) if turn.tags and text.lstrip().startswith(turn.tags[0]) else 0
+            if piece.turn == len(chat.turns) - 1 and piece.text:
                 at = start + (text.rindex(piece.text) if piece.kind == CONTENT else text.index(piece.text, tag))
                 rendering.regions[index] = at, at + len(piece.text)
         closing_ids, closing_offsets = self._plain(self.closing, markup=True)
@@ -123,21 +100,54 @@ class ChatTokeniser:
         every_offset = np.vstack([prompt.offsets, offsets + start, closing_offsets + start + len(text)])
         return _Encoded(rendering, [*prompt.ids, *ids, *closing_ids], every_offset)
 
+    def _as_generated(self, chat: Chat, earlier: Chat) -> _Encoded | None:
+        """The last turn after the prompt that the model had for it. A template may write a finished chat otherwise."""
+        turn, prompt = chat.turns[-1], self._encoded(self.template.render(earlier, opened=True))
+        text = turn.inline.removeprefix(THINK).lstrip() if opens_reasoning(prompt.rendering.text) else turn.inline
+        if turn.token_ids:
+            spelt, offsets = decode(self.template.tokenizer, prompt.ids[-1], turn.token_ids)
+            if spelt.strip() == text and not turn.calls:
+                return self._followed(chat, prompt, spelt, turn.token_ids, offsets)
+            self.counts["retokenised"] += 1
+        if not self.as_generated:
+            return None
+        if self.template.exists:
+            whole = self.template.render(chat)
+            if all(piece.turn < len(earlier.turns) for piece in whole.lost):
+                return self._encoded(whole.after(prompt.rendering, len(earlier.pieces)))
+        if turn.calls:
+            return None
+        text = text if self.template.exists else f" {text}"
+        written = self._encoded(self.template.as_text(text, but=(THINK, THINK_END)))
+        return self._followed(chat, prompt, text, written.ids, written.offsets)
+
+    def _as_answered(self, chat: Chat) -> _Encoded:
+        earlier = replace(chat, turns=chat.turns[:-1])
+        is_answer = bool(earlier.turns) and chat.turns[-1].role == ASSISTANT
+        is_generated = is_answer and (self.as_generated or chat.turns[-1].token_ids)
+        if is_generated and (encoded := self._as_generated(chat, earlier)):
+            return encoded
+        rendering = self.template.render(chat)
+        if is_answer and rendering.forgotten:  # gpt-oss's drops a call's reasoning only once the answer is there
+            in_use = self.template.render(earlier, opened=True).regions
+            rendering.lost += [chat.pieces[index] for index in rendering.forgotten if index in in_use]
+        return self._encoded(rendering)
+
     def _prompt_characters(self, chat: Chat, rendering: Rendering) -> int:
         """Markup after the generation prompt can already tell what kind of answer follows."""
         prompt = chat.prompt()
-        ends = [end for index, (_, end) in rendering.regions.items() if index < len(prompt.pieces)]
-        return self.template.shared_markup(rendering, max(ends, default=0), prompt)[0]
+        return self.template.shared_markup(rendering, rendering.end_before(len(prompt.pieces)), prompt)[0]
 
     def __call__(self, row: Row, *, invites_reply: bool) -> Tokens:
         """With `invites_reply`, the tokens end where they would part from those of a chat that goes on."""
         chat = row.chat
         assert chat
-        generated = None if row.at_prompt_end else self._as_generated(chat)
-        encoded = generated or self._encoded(self.template.render(chat, opened=row.at_prompt_end or None))
+        encoded = (
+            self._encoded(self.template.render(chat, opened=True)) if row.at_prompt_end else self._as_answered(chat)
+        )
         rendering, ids, offsets = encoded.rendering, encoded.ids, encoded.offsets
         if lost := [piece for piece in rendering.lost if invites_reply or piece.start < row.seen[1]]:
-            raise _dropped(lost[0], chat)
+            raise _dropped(lost[0])
         self._count(chat, rendering)
         tokens = Tokens(tuple(ids), _in_own_text(offsets, rendering.sources(chat)), rendering.text)
         if row.answer is not None and row.answer == chat.answer_start:
@@ -151,7 +161,7 @@ class ChatTokeniser:
         return tokens
 
     def _count(self, chat: Chat, rendering: Rendering) -> None:
-        self.counts["forgotten_reasoning"] += rendering.forgotten
+        self.counts["forgotten_reasoning"] += len(rendering.forgotten)
         self.counts["tagged_reasoning"] += rendering.has_tags
         if chat.tools and not self.template.shows_tools:
             self.counts["unshown_tools"] += 1
