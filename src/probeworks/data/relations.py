@@ -5,7 +5,7 @@ from typing import Any
 
 RELATIONS = {
     "group": "a given group",
-    "pair": "a record or prompt of the file",
+    "pair": "a record of the file",
     "copy": "their text",
     "same_input": "all that the model sees up to the last token read",
     "near_copy": "all but a few characters",
