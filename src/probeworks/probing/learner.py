@@ -1,7 +1,7 @@
 """How a family of probes is fitted, and tuned by cross-validation."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -71,6 +71,18 @@ class Learner(ABC):
         if not scores:
             raise unconverged()
         return max(scores, key=lambda C: self.target.score(labels, scores[C], folds))
+
+    def choose[Name: Hashable](
+        self, candidates: Iterable[tuple[Name, Features]], labels: np.ndarray, folds: np.ndarray, grid: Grid
+    ) -> tuple[Name, float | None]:
+        """The best of several named features of the same units, and its C. Ties go to the earlier."""
+        results: dict[tuple[Name, float | None], float] = {}
+        for name, features in candidates:
+            for C, scores in self.cross_validate(features, labels, folds, grid).items():
+                results[name, C] = self.target.score(labels, scores, folds)
+        if not results:
+            raise unconverged()
+        return max(results, key=results.__getitem__)
 
     def tune(
         self, features: Features, labels: np.ndarray, folds: np.ndarray, values_of_C: Sequence[float]

@@ -13,7 +13,6 @@ from probeworks.model.example import Example
 from probeworks.probing.evaluation import Assessment, compare
 from probeworks.probing.experiment import Experiment
 from probeworks.probing.features import Features
-from probeworks.probing.learner import unconverged
 from probeworks.probing.probe import Probe
 from probeworks.results.result import Result
 from probeworks.stats.intervals import Resampled, estimate_rows
@@ -45,14 +44,9 @@ def prompt_only(experiment: Experiment, probe: Probe, values_of_C: Sequence[floa
         features, codes = load(rows, pooling)
         return replace(features, values=features.values[codes])
 
-    sample, results = parts.sample(), dict[tuple[str, float | None], float]()
-    folds = parts.folds_of(sample)
-    for pooling in POOLINGS:
-        scores = learner.cross_validate(by_unit(sample, pooling), sample.labels, folds, learner.grid(values_of_C))
-        results |= {(pooling, C): learner.target.score(sample.labels, own, folds) for C, own in scores.items()}
-    if not results:
-        raise unconverged()
-    pooling, C = max(results, key=results.__getitem__)
+    sample = parts.sample()
+    candidates = ((pooling, by_unit(sample, pooling)) for pooling in POOLINGS)
+    pooling, C = learner.choose(candidates, sample.labels, parts.folds_of(sample), learner.grid(values_of_C))
     fitted = learner.fit(by_unit(parts.train, pooling), parts.train.labels, C)
 
     def score(rows: Corpus) -> np.ndarray:

@@ -20,7 +20,7 @@ from probeworks.data.rows import Row
 from probeworks.model.example import Example
 from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
-from probeworks.probing.learner import Featuriser, unconverged
+from probeworks.probing.learner import Featuriser
 from probeworks.probing.probe import Probe
 
 GRID = (0.1, 1.0, 10.0, 100.0)
@@ -154,13 +154,9 @@ def fit_text_baseline(parts: Parts) -> tuple[Featuriser, Probe]:
     views, sample = _views(parts.train), parts.sample()
     blocks, folds = [view(sample) for view in views], parts.folds_of(sample)
     learner, every = Logistic(), tuple(range(len(views)))
-    aurocs: dict[tuple[tuple[int, ...], float | None], float] = {}
-    for chosen in [*((index,) for index in every), every]:
-        scores = learner.cross_validate(_joined([blocks[index] for index in chosen]), sample.labels, folds, GRID)
-        aurocs |= {(chosen, C): learner.target.score(sample.labels, own, folds) for C, own in scores.items()}
-    if not aurocs:
-        raise unconverged()
-    chosen, C = max(aurocs, key=aurocs.__getitem__)
+    choices = [*((index,) for index in every), every]
+    candidates = ((choice, _joined([blocks[index] for index in choice])) for choice in choices)
+    chosen, C = learner.choose(candidates, sample.labels, folds, GRID)
 
     def load(corpus: Corpus) -> Features:
         return _joined([blocks[index] if corpus is sample else views[index](corpus) for index in chosen])
