@@ -3,9 +3,9 @@ from functools import partial
 from pathlib import Path
 
 from probeworks.audits.listing import AUDITS
+from probeworks.config.data import PROMPT_SETTINGS
 from probeworks.config.generation import Sampling
 from probeworks.config.schema import Study, Training
-from probeworks.generation.prompts import PROMPT_SETTINGS
 from probeworks.probing.families.listing import family_module
 from probeworks.results.contents import table_names
 from probeworks.workflow.hooks import Hooks

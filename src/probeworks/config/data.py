@@ -13,6 +13,11 @@ READING_SETTINGS = (
     *("text", "template", "chat", "each", "first_wrong", "tools", "system", "holds", "encoding"),
     *("read", "too_long", "max_tokens", "chat_arguments", "as_generated"),
 )
+# With `generate`, these decide what is asked.
+PROMPT_SETTINGS = (
+    *("path", "text", "template", "chat", "each", "tools", "system", "holds", "encoding", "quotes", "sheet"),
+    *("where", "group", "sample", "per_group"),
+)
 # With `generate`, these apply to the answers, whose lines have these columns of their own.
 ANSWER_SETTINGS = ("positive", "label_map", "ignore", "read", "level", "too_long", "max_tokens", "chat_arguments")
 _ANSWER_COLUMNS = {"row", "sample", "record", "messages", "tools", "system"}

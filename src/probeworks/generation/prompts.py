@@ -9,18 +9,12 @@ from typing import Any
 
 from probeworks.common.errors import StudyError
 from probeworks.common.storage import digest, read_json, write_json
-from probeworks.config.data import Data, Read
+from probeworks.config.data import PROMPT_SETTINGS, Data, Read
 from probeworks.config.schema import MAIN
 from probeworks.data.chat import ASSISTANT, USER, Chat, Turn
 from probeworks.data.content import read_content
 from probeworks.data.reading import Reader, given_group, needed_columns
 from probeworks.data.rows import Row
-
-# The keys of `data` that decide what is asked.
-PROMPT_SETTINGS = (
-    *("path", "text", "template", "chat", "each", "tools", "system", "holds", "encoding", "quotes", "sheet"),
-    *("where", "group", "sample", "per_group"),
-)
 
 
 @dataclass(frozen=True)
