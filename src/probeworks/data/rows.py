@@ -1,7 +1,7 @@
 """The one row type, whatever file it came from."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from probeworks.config.schema import MAIN
@@ -69,7 +69,8 @@ class Row:
 
     @staticmethod
     def from_json(stored: dict[str, Any]) -> Row:
-        return replace(Row(**stored), chat=stored["chat"] and Chat.from_json(stored["chat"]))
+        fields: dict[str, Any] = stored | {"chat": stored["chat"] and Chat.from_json(stored["chat"])}
+        return Row(**fields)
 
 
 def common_turns(rows: Sequence[Row]) -> list[str] | None:
