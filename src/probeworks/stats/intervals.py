@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from scipy.special import expit, logit, ndtri, stdtr, stdtrit
@@ -36,6 +36,18 @@ def wilson_interval(share: float, cases: float) -> tuple[float, float]:
     return centre - half, centre + half
 
 
+def _bounded(value: float, half: float, scale: str) -> Estimate:
+    """By the delta method: on Fisher's scale, or on the logarithm of the distance from the bound."""
+    with np.errstate(over="ignore"):
+        if scale == "correlation":
+            inside = np.clip(value, -1 + 1e-9, 1 - 1e-9)
+            low, high = np.tanh(np.arctanh(inside) + np.array([-half, half]) / (1 - inside**2))
+            return Estimate(value, min(float(low), value), max(float(high), value))
+        distance = max(value if scale == "positive" else 1 - value, 1e-300)
+        near, far = (distance * np.exp(np.array([-half, half]) / distance)).tolist()
+    return Estimate(value, near, far) if scale == "positive" else Estimate(value, 1 - far, 1 - near)
+
+
 @dataclass(frozen=True)
 class Resampled:
     """A statistic, or an array of them, on all the data and with each group left out in turn.
@@ -50,10 +62,13 @@ class Resampled:
     seeds: int = 1
     groups: float = np.inf  # those that its error is estimated from, where a rare class makes them few
     cases: float = np.inf  # for a share: its interval is no narrower than that of so many independent cases
+    paired: float | None = None  # for a difference of two shares: the groups that bear on it
+    scale: Literal["positive", "below_one", "correlation"] | None = None  # the bounds of one that is not a share
 
     def __sub__(self, other: Resampled) -> Resampled:
         groups = min(self.groups, other.groups, self.trials or np.inf, other.trials or np.inf)
-        return Resampled(self.value - other.value, self.replicates - other.replicates, groups=groups)
+        trials = groups if self.trials and other.trials else None
+        return Resampled(self.value - other.value, self.replicates - other.replicates, groups=groups, paired=trials)
 
     def _spread(self) -> tuple[Any, Any]:
         """The standard error, and Welch's degrees of freedom for groups and seeds together."""
@@ -62,6 +77,9 @@ class Resampled:
         total = by_group + self.seed_variance
         with np.errstate(all="ignore"):
             own_freedom = max(min(count, self.groups) - 1, 1)
+            if self.scale in ("positive", "below_one"):  # errors have long tails, so a few groups can carry them all
+                squares = (self.replicates - self.value) ** 2
+                own_freedom = np.fmin(own_freedom, squares.sum() ** 2 / (squares**2).sum())
             freedom = total**2 / (by_group**2 / own_freedom + self.seed_variance**2 / max(self.seeds - 1, 1))
         # Without enough groups to leave one out, nothing is known about the error.
         error = np.where(np.isnan(total) | (count < 2), np.inf, np.sqrt(total))
@@ -82,6 +100,11 @@ class Resampled:
 
     def estimate(self) -> Estimate:
         value, half = float(self.value), float(self.half_width())
+        if self.scale:
+            return _bounded(value, half, self.scale)
+        if self.paired and value and half < 1e-9:  # every group agrees, but so many could have missed one that does not
+            unseen = unseen_share(int(self.paired))
+            return Estimate(value, max(value - unseen, -1.0), min(value + unseen, 1.0))
         if self.trials is None:
             return Estimate(value, value - half, value + half)
         if not 1e-12 < value < 1 - 1e-12:

@@ -109,19 +109,24 @@ def plain_auroc(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray | None
         return float(np.divide(*_pairs(labels, scores, folds).sum(axis=0)))
 
 
+def f1(labels: np.ndarray, flagged: np.ndarray, jackknife: Jackknife) -> Resampled:
+    trials, chances = _trials(labels, jackknife), flagged.astype(float) + labels
+    ratio = jackknife.ratio(2.0 * (flagged & labels), chances)
+    return replace(ratio, trials=trials, groups=trials, cases=float((flagged | labels).sum()))
+
+
 def classification_metrics(
     labels: np.ndarray, scores: np.ndarray, threshold: float, jackknife: Jackknife
 ) -> dict[str, Resampled]:
     flagged, trials = scores > threshold, _trials(labels, jackknife)
     recall, false_positives = jackknife.share(flagged, labels), jackknife.share(flagged, ~labels)
     gain = recall - false_positives
-    f1 = jackknife.ratio(2.0 * (flagged & labels), flagged.astype(float) + labels)
     return {
         **ranking_metrics(labels, scores, jackknife),
         "average_precision": jackknife.resample(_Ranking(labels, scores).average_precision, trials=trials),
         "accuracy": jackknife.share(flagged == labels),
         "balanced_accuracy": Resampled((1 + gain.value) / 2, (1 + gain.replicates) / 2, trials, groups=trials),
-        "f1": replace(f1, trials=trials, groups=trials),
+        "f1": f1(labels, flagged, jackknife),
         "precision": jackknife.share(labels, flagged),
         "recall": recall,
         "fpr": false_positives,

@@ -7,8 +7,12 @@ from probeworks.stats.margins import STEERING_SIGNIFICANCE
 from probeworks.stats.verdict import Judgement
 
 
+def _are_alike(labels: np.ndarray) -> bool:
+    return bool((labels == labels[0]).all())
+
+
 def permuted_labels(labels: np.ndarray, groups: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    """Labels [unit] that mean nothing but are as alike within groups as the real ones.
+    """Labels [unit, ...] that mean nothing but are as alike within groups as the real ones.
 
     Each group takes another's run of labels, stretched to its own size and begun at a random place.
     """
@@ -21,7 +25,7 @@ def permuted_labels(labels: np.ndarray, groups: np.ndarray, generator: np.random
         donors, turns = generator.permutation(len(sizes))[codes], generator.random(len(sizes))[codes]
         permuted = np.empty_like(labels)
         permuted[order] = labels[order][starts[donors] + ((way_through + turns) % 1 * sizes[donors]).astype(int)]
-        if permuted.any() == labels.any() and permuted.all() == labels.all():
+        if _are_alike(permuted) == _are_alike(labels):
             return permuted
 
 
