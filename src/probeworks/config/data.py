@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from probeworks.common.errors import listing
 from probeworks.config.base import Column, Count, Name, OneOrMore, Pattern, Settings, Strings
 
+MOST_LABEL_COLUMNS = 50
 # Saved with a probe, to score new text.
 READING_SETTINGS = (
     *("text", "template", "chat", "each", "first_wrong", "tools", "system", "holds", "encoding"),
@@ -86,7 +87,7 @@ class ChatColumns(Settings):
 class Data(Settings):
     path: Strings = []
     """A file or a list, relative to the working directory; a saved dataset's folder; `dataset:OWNER/NAME`
-    on the hub; or `example:reviews`, `example:names`, `example:arithmetic`."""
+    on the hub; or `example:reviews`, `example:names`, `example:arithmetic`, `example:adjectives`."""
     text: Column | dict[str, Column] = "text"
     """The column of text, words, token ids or chat messages. A 0-based number means that the file has no
     header. `{label: column, ...}` reads a pair from each row."""
@@ -99,12 +100,16 @@ class Data(Settings):
     record's, and a record's rows are one group."""
     first_wrong: Column | None = None
     """Where `each` is a list of steps: the column of the first wrong one's 0-based index, in place of `label`."""
-    label: Column = "label"
-    """The column of labels: one per row, one per word, or a list of character spans. Here and in any
-    column's name, `a.b` reaches into an object."""
+    label: Column | Annotated[list[Column], Field(min_length=1, max_length=MOST_LABEL_COLUMNS)] = "label"
+    """The column of labels: one per row, one per word, or a list of character spans. Numbers can have a list of
+    columns. Here and in any column's name, `a.b` reaches into an object."""
+    target: Literal["class", "number"] = "class"
+    """`number` fits ridge regression to the labels as numbers."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of those numbers. Needed only where a column reads both ways, as `1,200` does."""
     positive: str | None = None
-    """The class to flag. Optional for 0/1, true/false, yes/no, entity tags, and more than two classes
-    (the rarest is flagged)."""
+    """The class to flag. Optional for 0/1, true/false, yes/no and entity tags. With more than two classes it
+    gives a probe of this one against the rest, in place of one multinomial probe."""
     group: Column | None = None
     """Rows that share this column's value stay on one side of every split. An empty cell joins no group."""
     read: Read = Read()
@@ -131,6 +136,8 @@ class Data(Settings):
     """Named columns of phrases or spans. Each head's attention to them is measured."""
     outside_scores: Strings = []
     """Columns of scores, such as a judge model's, that stand as baselines. Higher means positive."""
+    slices: Annotated[list[Column], OneOrMore] = []
+    """Columns by whose values the test readings are also broken down. The tables and the report show those values."""
     too_long: Literal["error", "drop", "keep_start", "keep_end"] = "error"
     """What happens to a text past the length limit."""
     max_tokens: Count | None = None
@@ -154,6 +161,15 @@ class Data(Settings):
     """The sheet of a workbook, or the configuration of a hub dataset."""
 
     @property
+    def label_columns(self) -> list[Column]:
+        return self.label if isinstance(self.label, list) else [self.label]
+
+    @property
+    def label_column(self) -> Column:
+        """The only one, or the first."""
+        return self.label_columns[0]
+
+    @property
     def cuts(self) -> bool:
         return self.too_long in ("keep_start", "keep_end")
 
@@ -161,7 +177,8 @@ class Data(Settings):
         """How generations/<model>.jsonl is read, where these settings name the prompts."""
         kept = self.model_dump(include={*ANSWER_SETTINGS, "marks", "outside_scores"})
         columns = {key: carried_name(getattr(self, key)) for key in ("group", "split")}
-        return Data(text="messages", as_generated=True, **kept, **columns)
+        slices = list(map(carried_name, self.slices))
+        return Data(text="messages", as_generated=True, slices=slices, **kept, **columns)
 
     @field_validator("read", mode="before")
     @classmethod
@@ -190,4 +207,10 @@ class Data(Settings):
             raise ValueError("give only one of chat, template and a pair of texts")
         if self.first_wrong is not None and len(self.each) != 1:
             raise ValueError("first_wrong needs `each` to name one column, which holds the list of steps")
+        if len(self.label_columns) > 1 and self.target != "number":
+            raise ValueError("several columns under `label` need target: number")
+        if len(set(self.label_columns)) < len(self.label_columns):
+            raise ValueError("`label` names a column twice")
+        if self.target == "number" and (isinstance(self.text, dict) or self.first_wrong is not None):
+            raise ValueError("a pair of texts, and first_wrong, give classes, so target cannot be number")
         return self

@@ -1,5 +1,6 @@
 """A study's settings and their defaults. docs/config.md is generated from the sections here and beside this file."""
 
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -26,13 +27,15 @@ from probeworks.config.data import ANSWER_SETTINGS, Data
 from probeworks.config.families import Families
 from probeworks.config.generation import Generate
 from probeworks.config.monitor import Monitor
-from probeworks.model.sites import LEARNED, Pooling
+from probeworks.model.sites import HEADS, LEARNED, Pooling, pools_scores
 from probeworks.probing.families.listing import POOLING_FAMILIES
 
 MAIN = "main"  # the name of the study's own data, beside the transfer sets
 EXAMPLE_PREFIX, DATASET_PREFIX = "example:", "dataset:"
 ARMS = ("task", "evade", "control")
-ArmMetric = Literal["frozen_recall", "frozen_fpr", "frozen_auroc", "refit_auroc", "task_accuracy", "task_loss", "kl"]
+ClassMetric = Literal["frozen_recall", "frozen_fpr", "frozen_auroc", "refit_auroc"]
+NumberMetric = Literal["frozen_slope", "frozen_r2", "frozen_spearman", "refit_r2", "refit_spearman"]
+ArmMetric = Literal[ClassMetric, NumberMetric, "task_accuracy", "task_loss", "kl"]
 Baseline = Literal[
     "tfidf", "length", "logprob", "embeddings", "shuffled", "random_weights", "control_task", "prompt_only"
 ]
@@ -95,17 +98,19 @@ class Split(Settings):
 
 class ProbeSettings(Settings):
     families: Families = ["logistic"]
-    """`logistic`, `mean_difference`, `window`, `attention`, `ensemble`, or `{use: "package.module:name"}` for a linear
-    scikit-learn estimator or a `probeworks.Learner`. The one that does best inside `train` makes the probe."""
+    """`logistic`, `mean_difference`, `sparse`, `window`, `attention`, `ensemble`, `ridge` (the default for numbers), or
+    `{use: "package.module:name"}` for a linear scikit-learn estimator or a `probeworks.Learner`. The one that does best
+    inside `train` makes the probe."""
     layers: Literal["all"] | Annotated[list[int | str], OneOrMore, Field(min_length=1)] = "all"
     """`all`, or layer numbers and module paths. Layer k is the residual stream entering block k."""
     sites: Annotated[Strings, Field(min_length=1)] = ["residual"]
-    """`residual`, `attention`, `mlp`, or module paths."""
+    """`residual`, `attention`, `mlp`, `neurons` (inside the MLP), `head` (each attention head alone), or module
+    paths."""
     pooling: Annotated[list[Pooling], OneOrMore, Field(min_length=1)] = ["last", "mean"]
     """`score_mean` and `score_max` pool per-token scores. `learned` is added for the families that pool for
     themselves. Token-level labels are never pooled."""
     c: Annotated[list[Positive], OneOrMore, Field(min_length=1)] = [0.0001, 0.001, 0.01, 0.1, 1.0]
-    """Inverse regularisation strengths to try."""
+    """Inverse regularisation strengths to try. Ridge regression's penalty is 1 / C."""
     sweep_vectors: Count = 20_000
     """The sweep and the baselines' tuning use whole groups of `train` up to this many vectors."""
     position_rows: Annotated[int, Field(ge=0)] = 2_000
@@ -131,7 +136,8 @@ class Behaviour(Settings):
     prompt: str = ""
     """Follows each text. `{column}` takes a value from the row."""
     answers: Annotated[dict[str, str], Field(min_length=2)]
-    """Each class's answer, of any length. `{column}` takes a value from the row."""
+    """Each class's answer, of any length. `{column}` takes a value from the row. For numbers, the keys are values of
+    the first label column: `{1: " awful", 3: " fine", 5: " superb"}`."""
 
 
 class OtherAudits(Settings):
@@ -231,9 +237,11 @@ class Heads(Settings):
     rows: Count = 128
     """Test rows to measure, and calibration rows to choose the top heads on."""
     top: Count = 5
-    """Heads to ablate and patch together."""
+    """Heads to ablate and patch together, and to steer along where `probe.sites` holds `head`."""
     random_sets: Count = 4
-    """Sets of as many random heads to compare with."""
+    """Sets of as many random heads to compare ablation and patching with."""
+    strength: Positive = 4.0
+    """Of steering along a head, in standard deviations of its output along that direction."""
 
 
 class Claim(Settings):
@@ -314,10 +322,18 @@ class Study(Settings):
 
     @model_validator(mode="before")
     @classmethod
+    def _ridge_for_numbers(cls, raw: Any) -> Any:
+        data, probe = (raw.get("data"), raw.get("probe", {})) if isinstance(raw, dict) else (None, None)
+        if not isinstance(data, dict) or data.get("target") != "number" or not isinstance(probe, dict):
+            return raw
+        return {**raw, "probe": {"families": ["ridge"], **probe}}
+
+    @model_validator(mode="before")
+    @classmethod
     def _transfer_inherits_columns(cls, raw: Any) -> Any:
         if not isinstance(raw, dict) or not all(isinstance(raw.get(k), dict) for k in ("data", "transfer")):
             return raw
-        own = {"path", "where", "sample", "per_group", "split", "marks", "outside_scores", "sheet"}
+        own = {"path", "where", "sample", "per_group", "split", "marks", "outside_scores", "slices", "sheet"}
         shared = {key: value for key, value in raw["data"].items() if key not in own}
         if raw.get("generate"):  # the sets hold answers, as the study's own data will
             shared = {key: value for key, value in shared.items() if key in ANSWER_SETTINGS}
@@ -342,10 +358,36 @@ class Study(Settings):
             raise ValueError("probe.strict_threshold_on must name a set under transfer")
         if self.arms.against == "monitor" and "arms" in self.stages and "monitor" not in self.stages:
             raise ValueError("arms.against is monitor, so stages must hold monitor")
+        self._require_fit_target()
         arms = ["base", *self.arms.names]
         if unknown := {arm for claim in self.forecasts for arm in (claim.arm, claim.minus)} - {None, *arms}:
             raise ValueError(f"a forecast is about {listing(unknown)}, but the arms are {listing(arms)}")
         return self
+
+    def _require_fit_target(self) -> None:
+        is_number = self.data.target == "number"
+        for name, data in self.transfer.items():
+            if data.target != self.data.target or len(data.label_columns) != len(self.data.label_columns):
+                raise ValueError(f"transfer.{name} must have the same target as data, and as many label columns")
+        if foreign := {claim.metric for claim in self.forecasts} & set(
+            get_args(ClassMetric if is_number else NumberMetric)
+        ):
+            raise ValueError(f"a forecast is about {listing(foreign)}, which data.target: {self.data.target} lacks")
+        if is_number and (pooled := [pooling for pooling in self.probe.pooling if pools_scores(pooling)]):
+            raise ValueError(
+                f"numbers cannot be pooled by {listing(pooled)}: use last, mean or max, and a linear family"
+            )
+        if (is_number and "logistic" in self.probe.families) or (not is_number and "ridge" in self.probe.families):
+            raise ValueError("in probe.families, ridge is for data.target: number, and logistic for classes")
+        if is_number and self.arms.against == "monitor":
+            raise ValueError("arms.against is monitor, and numbers have none")
+        if is_number and self.behaviour:
+            try:
+                values = {float(key) for key in self.behaviour.answers}
+            except ValueError:
+                values = set()
+            if len(values) < len(self.behaviour.answers) or not all(map(math.isfinite, values)):
+                raise ValueError("for numbers, the keys of behaviour.answers must be distinct numbers, such as 1.5")
 
     def on_answers(self, path: str) -> Study:
         """The study that reads the graded answers, where `path` names a `{model}`'s. Itself, if it generates none."""
@@ -372,6 +414,10 @@ class Study(Settings):
             runs += [Run(plugin.label, seed, arms.weight, arguments=plugin.arguments) for plugin in arms.extra]
             runs += [Run("evade", seed, weight, is_swept=True) for weight in arms.weight_sweep]
         return {run.name: run for run in runs}
+
+    @property
+    def probes_heads(self) -> bool:
+        return HEADS in self.probe.sites
 
     @property
     def audit_names(self) -> list[str]:

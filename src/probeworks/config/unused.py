@@ -7,7 +7,7 @@ from probeworks.common.errors import StudyError
 from probeworks.config.base import Settings
 from probeworks.config.data import Data
 from probeworks.config.schema import Study
-from probeworks.model.sites import ATTENTION, MLP, RESIDUAL
+from probeworks.model.sites import LAYER_KINDS
 
 
 def is_set(settings: Settings, key: str) -> bool:
@@ -31,6 +31,10 @@ def _in_data(data: Data, path: str, inherited: Data) -> Iterator[tuple[str, str]
         yield f"{path}.label", "first_wrong gives each step its label"
     if isinstance(data.text, dict) and is_own("label"):
         yield f"{path}.label", "the keys of a pair are its labels"
+    if data.target == "number":
+        yield from ((f"{path}.{key}", "the labels are numbers") for key in ("positive", "label_map") if is_own(key))
+    elif is_own("decimal"):
+        yield f"{path}.decimal", "the labels are classes"
     if data.per_group and data.group is None:
         yield f"{path}.per_group", "no group is named"
 
@@ -39,7 +43,9 @@ def unused_settings(study: Study) -> Iterator[tuple[str, str]]:
     """Those that the study file alone shows to be unused. A stage that is off may keep its settings."""
     yield from _in_data(study.data, "data", Data())
     if study.generate:
-        own = [key for key in ("label", "first_wrong", "unlabelled", "as_generated") if is_set(study.data, key)]
+        own = [
+            key for key in ("label", "target", "first_wrong", "unlabelled", "as_generated") if is_set(study.data, key)
+        ]
         own += [f"chat.{key}" for key in ("assistant", "reasoning") if getattr(study.data.chat, key, None)]
         yield from ((f"data.{key}", "the model writes the answer, and its grade is the label") for key in own)
     for name, data in study.transfer.items():
@@ -52,8 +58,14 @@ def unused_settings(study: Study) -> Iterator[tuple[str, str]]:
             yield f"transfer.{name}.outside_scores", "baselines are scored on the study's own data"
     if study.data.path and all(model.transcripts for model in study.models):
         yield "data.path", "every model reads its own transcripts"
-    if is_set(study.probe, "layers") and not {RESIDUAL, ATTENTION, MLP} & set(study.probe.sites):
+    if is_set(study.probe, "layers") and not set(LAYER_KINDS) & set(study.probe.sites):
         yield "probe.layers", "probe.sites names only modules"
+    if study.data.target == "number":
+        why = "a probe of numbers flags nothing"
+        yield from ((f"probe.{key}", why) for key in ("strict_fpr", "strict_threshold_on") if is_set(study.probe, key))
+        yield from [("probe.prefixes", "traces are cut only for classes")] if study.probe.prefixes else []
+        yield from [("monitor.traffic", why)] if study.monitor.traffic else []
+        yield from [("arms.hold_negatives", "numbers have no negatives")] if study.arms.hold_negatives else []
     if study.monitor.traffic_text is not None and not study.monitor.traffic:
         yield "monitor.traffic_text", "monitor.traffic names no file"
     for model in study.models:

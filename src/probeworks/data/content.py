@@ -168,7 +168,7 @@ def _content(record: Record, column: Column, data: Data) -> Any:
         return held
     if data.holds == "text" or held is cell:
         return cell
-    tags = decoded_list(record[data.label])
+    tags = decoded_list(record[data.label_column])
     has_tags = isinstance(tags, list) and len(tags) > 0 and not isinstance(tags[0], list | tuple | dict)
     is_words = isinstance(held, list) and (data.holds == "words" or has_tags)
     return held if is_words or is_chat(held) else cell

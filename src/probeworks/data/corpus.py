@@ -13,7 +13,7 @@ from probeworks.common.storage import digest, read_json, write_json
 from probeworks.config.schema import MAIN
 from probeworks.data.rows import Row
 from probeworks.data.split import sample_groups, shuffled
-from probeworks.data.target import OneAgainstRest
+from probeworks.data.target import OneAgainstRest, Target
 from probeworks.model.example import Example
 from probeworks.stats.intervals import Jackknife
 
@@ -26,7 +26,7 @@ class Corpus:
 
     rows: list[Row]
     examples: list[Example]
-    target: OneAgainstRest = field(default_factory=OneAgainstRest)
+    target: Target = field(default_factory=OneAgainstRest)
     per_token: bool = False
     reading: Mapping[str, Any] = field(default_factory=dict)  # the settings that turned rows into tokens
     crossings: Mapping[str, int] = field(default_factory=dict)  # by kind, the links between rows that join two parts
@@ -36,7 +36,7 @@ class Corpus:
         content = vars(self) | {
             "rows": [row.as_json() for row in self.rows],
             "examples": [example.as_json() for example in self.examples],
-            "target": vars(self.target),
+            "target": self.target.as_json(),
         }
         write_json(Path(path), {each.name: content[each.name] for each in fields(self)}, indent=None)
 
@@ -45,7 +45,7 @@ class Corpus:
         stored = read_json(Path(path))
         stored["rows"] = list(map(Row.from_json, stored["rows"]))
         stored["examples"] = list(map(Example.from_json, stored["examples"]))
-        stored["target"] = OneAgainstRest(**{name: tuple(value) for name, value in stored["target"].items()})
+        stored["target"] = Target.from_json(stored["target"])
         stored["transfer_sets"] = tuple(stored["transfer_sets"])
         return Corpus(**stored)
 
@@ -94,13 +94,27 @@ class Corpus:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        """[unit]: what a probe is fitted to."""
-        return self.target.labels(self.classes)
+        """What a probe is fitted to, in the shape that `target` gives."""
+        return self.target.labels(self.classes, self.rows, self.owners)
+
+    @cached_property
+    def positives(self) -> np.ndarray:
+        """[unit]: those of a flagged class or, for numbers, above the mean."""
+        return self.target.positives(self.labels)
+
+    @cached_property
+    def hidden(self) -> np.ndarray:
+        """[unit]: those that an attacker or an arm must hide: the positives or, for numbers, all."""
+        return self.target.hidden(self.labels)
+
+    def as_two_classes(self) -> Corpus:
+        """The flagged classes against the rest. Numbers stay as they are."""
+        return replace(self, target=self.target.flagging or self.target)
 
     @cached_property
     def row_labels(self) -> np.ndarray:
         """Does each example hold a positive unit?"""
-        return np.bincount(self.owners, self.labels, len(self)) > 0
+        return np.bincount(self.owners, self.positives, len(self)) > 0
 
     @cached_property
     def row_groups(self) -> np.ndarray:
@@ -130,8 +144,9 @@ class Corpus:
         if sizes.total() <= most:
             return self
         chosen = sample_groups(sizes, most, seed)
-        for side in (self.labels, ~self.labels):
-            chosen.update(shuffled(set(self.groups[side]), "sample", seed)[:LEAST_GROUPS_IN_SAMPLE])
+        kinds = self.labels if self.labels.ndim == 1 else self.positives
+        for kind in np.unique(kinds):
+            chosen.update(shuffled(set(self.groups[kinds == kind]), "sample", seed)[:LEAST_GROUPS_IN_SAMPLE])
         return self.where(example.group in chosen for example in self.examples)
 
     def spread(self, most: int, seed: int) -> Corpus:

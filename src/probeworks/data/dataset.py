@@ -1,6 +1,6 @@
 """A study's rows: read, checked, grouped and split."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,20 @@ from probeworks.common.storage import digest, read_json, write_json
 from probeworks.config.schema import MAIN, Study
 from probeworks.config.unused import is_set, refuse_unused
 from probeworks.data.grouping import Grouping, group_rows
-from probeworks.data.labels import check_classes, flagged_classes, label_key
+from probeworks.data.labelling import (
+    check_behaviour,
+    label_facts,
+    number_facts,
+    rare_classes,
+    require_groups,
+    without_classes,
+)
+from probeworks.data.labels import label_key
 from probeworks.data.reading import Reader
 from probeworks.data.relations import describe_links
 from probeworks.data.rows import OUTSIDE, Row
-from probeworks.data.split import CALIBRATION, PARTS, TEST, TRAIN, assign_parts, part_sizes, require_enough_groups
+from probeworks.data.split import CALIBRATION, PARTS, TEST, TRAIN, assign_parts, part_sizes
+from probeworks.data.target import ManyClasses, Numbers
 from probeworks.model.sites import LEARNED
 lazy from probeworks.model.examples import mark_windows
 
@@ -38,7 +47,11 @@ class Dataset:
     def split_table(self) -> list[dict[str, Any]]:
         """The rows of split.csv."""
         main = [row for row in self.rows if row.source == MAIN]
-        return [{"row": row.number, "group": row.group, "part": row.part, "label": row.label or ""} for row in main]
+        return [{"row": row.number, "group": row.group, "part": row.part, "label": _written(row)} for row in main]
+
+
+def _written(row: Row) -> str:
+    return row.label or " ".join(f"{number:.7g}" for number in row.numbers)
 
 
 def _read_main(study: Study, reader: Reader) -> list[Row]:
@@ -51,27 +64,6 @@ def _read_main(study: Study, reader: Reader) -> list[Row]:
                 row.model = model.label
             rows += own
     return reader.sample(rows, study.data, study.seed)
-
-
-def _class_counts(rows: Sequence[Row], study: Study) -> Counter[str]:
-    if len({row.tags is None for row in rows}) > 1:
-        odd = next(row for row in rows if (row.tags is None) != (rows[0].tags is None))
-        raise StudyError(f"{odd.place}: some rows have one label and others a list. Use one kind throughout.")
-    counts = Counter(name for row in rows for name in row.classes)
-    check_classes(counts, study.data.label)
-    return counts
-
-
-def _check_behaviour(study: Study, rows: Sequence[Row], classes: Sequence[str]) -> None:
-    if not study.behaviour:
-        return
-    if rows[0].tags is not None:
-        raise StudyError("behaviour needs one label per text, and these labels are per token. Remove behaviour.")
-    if set(rows[0].answers) != set(map(label_key, classes)):
-        raise StudyError(
-            f"behaviour.answers has {listing(study.behaviour.answers)}, but the classes are {listing(classes)}. "
-            "Give one answer for each class."
-        )
 
 
 def _unused(study: Study, sources: dict[str, list[Row]], reader: Reader) -> Iterator[tuple[str, str]]:
@@ -105,10 +97,15 @@ def _unused(study: Study, sources: dict[str, list[Row]], reader: Reader) -> Iter
             yield f"split.{part}", "data.split gives that part"
 
 
-def _in_study_classes(name: str, rows: Sequence[Row], study: Study, classes: list[str], flagged: list[str]) -> None:
+def _in_study_classes(name: str, rows: Sequence[Row], study: Study, facts: dict[str, Any]) -> None:
     """A transfer set's own `positive` becomes the flagged class, and its other labels unflagged ones."""
-    positive = study.transfer[name].positive
+    positive, classes, flagged = study.transfer[name].positive, facts["classes"], facts["flagged"]
     if positive is not None and positive != study.data.positive:
+        if facts["target"] == ManyClasses.kind:
+            raise StudyError(
+                f"transfer.{name}.positive names one class, and the probe tells {len(classes)} apart. "
+                f"Set data.positive too, or give the set the study's classes with transfer.{name}.label_map."
+            )
         held = {label for row in rows for label in row.classes}
         if label_key(positive) not in map(label_key, held):
             raise StudyError(f"transfer.{name}.positive is {positive!r}, but its labels are {listing(sorted(held))}.")
@@ -146,31 +143,19 @@ def _split_transfer(rows: list[Row], main: list[Row], study: Study, flagged: Seq
     _split([row for row in rows if not parts[row.group]], study, flagged)
 
 
+def _label_facts(main: Sequence[Row], study: Study, reader: Reader) -> dict[str, Any]:
+    try:
+        return label_facts(main, study)
+    except StudyError as error:  # what was left out may be why a class is missing
+        raise StudyError(" ".join([str(error), *reader.notes])) from error
+
+
 def _require_groups(study: Study, main: list[Row], facts: dict[str, Any], grouping: Grouping) -> None:
-    classes, flagged = facts["classes"], facts["flagged"]
-    sides = {f"the class {name!r}": [name] for name in classes}
-    if facts["tagged"]:
-        sides = {"a flagged tag": flagged, "an unflagged tag": sorted(set(classes) - set(flagged))}
-    for model in study.models:
-        own = [row for row in main if row.model == (model.label if model.transcripts else None)]
-        try:
-            require_enough_groups(own, sides)
-        except StudyError as error:
-            linked = "".join(f"\n  Linked: {line}" for line in describe_links(grouping.summary()))
-            raise StudyError(f"{error}{linked}") from error
-
-
-def _label_facts(main: Sequence[Row], study: Study) -> dict[str, Any]:
-    counts, tagged = _class_counts(main, study), main[0].tags is not None
-    classes = sorted(counts, key=str.casefold)
-    _check_behaviour(study, main, classes)
-    return {
-        "classes": classes,
-        "flagged": flagged_classes(counts, study.data.positive, tagged=tagged),
-        "class_rows": {name: counts[name] for name in classes},
-        "tagged": tagged,
-        "per_token": tagged or study.data.level == "token",
-    }
+    try:
+        require_groups(main, study, facts)
+    except StudyError as error:
+        linked = "".join(f"\n  Linked: {line}" for line in describe_links(grouping.summary()))
+        raise StudyError(f"{error}{linked}") from error
 
 
 def load_dataset(study: Study, downloads: Path, frames: Mapping[str, Any] | None = None, model: Any = None) -> Dataset:
@@ -184,36 +169,42 @@ def load_dataset(study: Study, downloads: Path, frames: Mapping[str, Any] | None
     rows = [*main, *(row for other in others.values() for row in other)]
     refuse_unused(_unused(study, {MAIN: main, **others}, reader))
     notes = reader.notes + reader.labeller.respell(rows)
-    try:
-        facts = _label_facts(main, study)
-    except StudyError as error:  # what was left out may be why a class is missing
-        raise StudyError(" ".join([str(error), *reader.notes])) from error
-    classes, flagged = facts["classes"], facts["flagged"]
-    if study.data.positive is None and len(classes) > 2 and not (facts["tagged"] and OUTSIDE in classes):
-        notes.append(f"The flagged class, {flagged[0]!r}, was chosen as the rarest with enough rows.")
+    facts = _label_facts(main, study, reader)
     for name, other in others.items():
-        _in_study_classes(name, other, study, classes, flagged)
+        _in_study_classes(name, other, study, facts)
     if any(data.cuts for data in study.sources.values()):
         mark_windows(rows, study, facts, model)
 
     grouping = group_rows(main, similar=study.split.near_duplicates)
     for row, group in zip(main, grouping.names(main), strict=True):
         row.group = group
-    cut_parts = _split(main, study, flagged)
+    cut_parts, crossings = _split(main, study, facts["flagged"]), grouping.crossings(main)
+    rare = {name: facts["class_rows"][name] for name in rare_classes(main, study, facts)}
+    if rare:
+        main = without_classes(main, rare)
+        others = {name: without_classes(other, rare) for name, other in others.items()}
+        rows = [*main, *(row for other in others.values() for row in other)]
+        notes.append(f"Classes in too few groups to split were left out: {listing(rare, len(rare))}.")
+        facts = _label_facts(main, study, reader)
+    if facts["target"] == ManyClasses.kind and not (facts["tagged"] and OUTSIDE in facts["classes"]):
+        notes.append(f"The flagged class, {facts['flagged'][0]!r}, was chosen as the rarest with enough rows.")
+    check_behaviour(study, main, facts["classes"], rare)
     _require_groups(study, main, facts, grouping)
     for other in others.values():
-        _split_transfer(other, main, study, flagged)
+        _split_transfer(other, main, study, facts["flagged"])
+    facts |= number_facts(main, study) if facts["target"] == Numbers.kind else {}
     facts |= {
+        "rare_classes": rare,
         "rows": len(main),
         "characters": sum(len(row.text) for row in rows),
-        "digest": digest([(row.text, row.label, row.tags, row.given_group) for row in rows]),
+        "digest": digest([(row.text, row.numbers or row.label, row.tags, row.given_group) for row in rows]),
         "groups": len({row.group for row in main}),
         "given_groups": study.data.group is not None
         or len({row.record for row in main}) < len({row.number for row in main}),
         "given_split": study.data.split is not None,
         "cut_parts": cut_parts,
         "links": grouping.summary(),
-        "crossings": grouping.crossings(main),
+        "crossings": crossings,
         "parts": part_sizes(main),
         "transfer": {
             name: {"rows": len(other), "overlapping": sum(row.overlaps for row in other)}

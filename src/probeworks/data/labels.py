@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.config.data import Data
 from probeworks.data.content import SPREADSHEET_ERROR, labelled_spans, word_spans
 from probeworks.data.nesting import RIGHT, WRONG
+from probeworks.data.numbers import COMMA, POINT, as_number
 from probeworks.data.records import Column, Record, cell_word, decoded_list
 from probeworks.data.rows import OUTSIDE, Row
 
@@ -43,20 +44,20 @@ class Labeller:
 
     def label(self, row: Row, record: Record, text: Column, data: Data, removed: Sequence[int]) -> bool:
         """Give the row its label or tags. False if it is to be left out."""
-        cell = decoded_list(record[data.label])
+        cell = decoded_list(record[data.label_column])
         if not isinstance(cell, list):
-            row.label = self.key(cell_word(cell) if "" in data.ignore else record.word(data.label), data)
+            row.label = self.key(cell_word(cell) if "" in data.ignore else record.word(data.label_column), data)
         else:
             is_spans = not cell or isinstance(cell[0], list | tuple | dict)
             spans = (
-                labelled_spans(record, data.label, row, removed)
+                labelled_spans(record, data.label_column, row, removed)
                 if is_spans
-                else _tagged_words(record, text, data.label, cell)
+                else _tagged_words(record, text, data.label_column, cell)
             )
             row.tags = [(start, end, self.key(name, data)) for start, end, name in spans]
             row.has_untagged = data.unlabelled == "negative" and _leaves_text_out(row.text, spans)
         for key in row.classes - self.first_seen.keys():
-            self.first_seen[key] = f"{record.place}, column {data.label!r}"
+            self.first_seen[key] = f"{record.place}, column {data.label_column!r}"
         return row.label is not None or row.tags is not None
 
     def refuse_missing(self, rows: Sequence[Row], data: Data) -> None:
@@ -95,8 +96,13 @@ def _leaves_text_out(text: str, spans: Sequence[tuple[int, int, str]]) -> bool:
     return bool(text[covered:].strip())
 
 
+def is_missing(label: str) -> bool:
+    """Does it stand for no label, whatever the others are?"""
+    return label_key(label) in _MISSING or bool(SPREADSHEET_ERROR.fullmatch(label.upper()))
+
+
 def _missing_labels(keys: set[str], *, tagged: bool) -> set[str]:
-    missing = {key for key in keys if key in _MISSING or SPREADSHEET_ERROR.fullmatch(key.upper())}
+    missing = set(filter(is_missing, keys))
     doubtful = keys & (_UNSURE | _MISSING_CODES | {"none"})
     real = keys - missing - doubtful - {OUTSIDE}
     # Beside 0, 1, 2... or yes and no, anything doubtful is a code. Beside 1 alone, -1 is the other class.
@@ -125,19 +131,18 @@ def _tagged_words(record: Record, text: Column, label: Column, tags: list) -> li
     return spans
 
 
-def _is_number(label: str) -> bool:
-    return re.fullmatch(r"[+-]?(\d+[.,]?\d*|\.\d+)(e[+-]?\d+)?", label) is not None
+def looks_continuous(labels: Collection[str]) -> bool:
+    """Are these distinct labels numbers, and too many or too fine to be the codes of classes?"""
+    if len(labels) <= 10 or any(as_number(label, POINT) is as_number(label, COMMA) is None for label in labels):
+        return False
+    return len(labels) > MOST_CLASSES or any(not label.lstrip("+-").isdigit() for label in labels)
 
 
 def check_classes(counts: Counter[str], column: Column) -> None:
-    if (
-        len(counts) > 10
-        and all(map(_is_number, counts))
-        and (len(counts) > MOST_CLASSES or any(not label.lstrip("+-").isdigit() for label in counts))
-    ):
+    if looks_continuous(counts):
         raise StudyError(
             f"The labels in column {column!r} look continuous ({len(counts)} values: {listing(counts, 4)}). "
-            "A probe study needs classes: cut the values at a threshold in a new column."
+            "Set data.target: number to predict them."
         )
     if len(counts) > MOST_CLASSES:
         raise StudyError(

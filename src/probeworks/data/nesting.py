@@ -36,7 +36,7 @@ def _steps(record: Record, data: Data, *, labelled: bool) -> Iterator[Record]:
     wrong = _first_wrong(record, data.first_wrong, len(steps)) if labelled and data.first_wrong is not None else None
     for index in range(len(steps) if wrong is None else wrong + 1):
         cells = {**record.cells, column_key(column): "\n".join(steps[: index + 1]), "step": index}
-        cells |= {column_key(data.label): WRONG if index == wrong else RIGHT} if labelled else {}
+        cells |= {column_key(data.label_column): WRONG if index == wrong else RIGHT} if labelled else {}
         yield Record(f"{record.place}, step {index}", cells, step=steps[index])
 
 
@@ -65,7 +65,7 @@ def unnested(name: str, sheet: Sheet, data: Data, *, labelled: bool = True) -> S
     rows, empty = [], 0
     for index, record in enumerate(sheet.records):
         if data.first_wrong is None:
-            own = [row for column in data.each for row in _items(record, column, data.label)]
+            own = [row for column in data.each for row in _items(record, column, data.label_column)]
         else:
             own = list(_steps(record, data, labelled=labelled))
         rows += [replace(row, parent=index) for row in own]

@@ -33,11 +33,16 @@ class Parts:
         rows = corpus.part(TRAIN, CALIBRATION, source=traffic)
         # A probe scores the rows that it was fitted to too well, and so would set the threshold too low.
         rows = rows.where(not (row.overlaps and row.part == TRAIN) for row in rows.rows)
-        if rows.labels.all():
+        if rows.positives.all():
             raise StudyError(
                 f"probe.strict_threshold_on is {traffic!r}, which has no negatives of its own. Name another."
             )
         return replace(parts, traffic=rows)
+
+    def as_two_classes(self) -> Parts:
+        """See `Corpus.as_two_classes`."""
+        corpora = {name: rows for name, rows in vars(self).items() if isinstance(rows, Corpus)}
+        return replace(self, **{name: rows.as_two_classes() for name, rows in corpora.items()})  # type: ignore[arg-type]
 
     def sample(self, *, tokens: bool = False) -> Corpus:
         """The groups of `train` on which choices are made. With `tokens`, each read token counts as a vector."""
@@ -46,7 +51,7 @@ class Parts:
     def strict_negatives(self, score: Callable[[Corpus], np.ndarray]) -> np.ndarray:
         """The scores from which a strict threshold is set."""
         rows = self.calibration if self.traffic is None else self.traffic
-        return score(rows)[~rows.labels]
+        return score(rows)[~rows.positives]
 
     def folds_of(self, corpus: Corpus) -> np.ndarray:
         """[unit]: each one's fold. No group is divided."""

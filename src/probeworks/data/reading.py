@@ -17,10 +17,12 @@ from probeworks.data.builtin import local_path
 from probeworks.data.content import NothingToRead, fill, read_content, template_columns
 from probeworks.data.files import read_sheet
 from probeworks.data.labels import Labeller, label_key
+from probeworks.data.numbers import read_numbers
 from probeworks.data.records import Column, Record, cell_word
 from probeworks.data.rows import Row
 from probeworks.data.split import CALIBRATION, TEST, TRAIN, sample_groups
 
+MOST_SLICES, NO_SLICE = 50, "(empty)"
 _PART_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("calibration", "validation", "valid", "val", "dev"), CALIBRATION),
@@ -40,7 +42,8 @@ def text_columns(data: Data) -> list[Column]:
 
 def needed_columns(data: Data, behaviour: Behaviour | None, *, labelled: bool = True) -> list[Column]:
     templates = [behaviour.prompt, *behaviour.answers.values()] if behaviour else []
-    single = [data.label if labelled and not isinstance(data.text, dict) else None, data.group, data.split]
+    labels = data.label_columns if labelled and not isinstance(data.text, dict) else []
+    single = [*labels, data.group, data.split, *data.slices]
     numbered = any(isinstance(column, int) for column in text_columns(data))
     return [
         *text_columns(data),
@@ -81,6 +84,24 @@ def _part(record: Record, column: Column) -> str:
 def given_group(record: Record, data: Data) -> str | None:
     name = "" if data.group is None else cell_word(record[data.group])
     return " ".join(normalize("NFKC", name).split()) or None
+
+
+def _slice_name(cell: Any) -> str:
+    return " ".join(cell_word(cell).split()) or NO_SLICE
+
+
+def _respell_slices(rows: Sequence[Row]) -> None:
+    """Values that differ in letter case alone are one slice, under the commonest spelling."""
+    for column in rows[0].slices:
+        counts = Counter(row.slices[column] for row in rows)
+        names = {label_key(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+        if len(names) > MOST_SLICES:
+            raise StudyError(
+                f"The column {column!r} under slices has {len(names):,} values, and the limit is {MOST_SLICES}. "
+                "Merge them into coarser ones in a new column."
+            )
+        for row in rows:
+            row.slices[column] = names[label_key(row.slices[column])]
 
 
 def _is_answer(record: Record) -> bool:
@@ -128,10 +149,19 @@ class Reader:
             ]
 
     def read(self, source: str, paths: Sequence[str], data: Data, behaviour: Behaviour | None) -> list[Row]:
+        rows = [row for path in paths for row in self._read_file(source, path, data, behaviour)]
+        if not rows:
+            raise StudyError(f"No rows of {listing(paths)} are left. {' '.join(self.notes)}")
+        self.labeller.refuse_missing(rows, data)
+        _respell_slices(rows)
+        return rows
+
+    def _read_file(self, source: str, path: str, data: Data, behaviour: Behaviour | None) -> list[Row]:
         rows: list[Row] = []
+        records: list[Record] = []  # each row's
         numbered = any(isinstance(column, int) for column in text_columns(data))
-        for record, origin in self.records(source, paths, data, needed_columns(data, behaviour)):
-            if _is_answer(record) and record["ungraded"] and not cell_word(record[data.label]):
+        for record, origin in self.records(source, [path], data, needed_columns(data, behaviour)):
+            if _is_answer(record) and record["ungraded"] and not cell_word(record[data.label_column]):
                 self.left_out[f"as {cell_word(record['ungraded'])}"] += 1
                 continue
             try:
@@ -144,10 +174,12 @@ class Reader:
             self.left_out["by data.ignore"] += not own_rows
             for row in own_rows:
                 outside = {c: _score(record, _as_column(c, numbered)) for c in data.outside_scores}
-                rows.append(replace(row, outside=outside, **origin))
-        if not rows:
-            raise StudyError(f"No rows of {listing(paths)} are left. {' '.join(self.notes)}")
-        self.labeller.refuse_missing(rows, data)
+                slices = {str(column): _slice_name(record[column]) for column in data.slices}
+                rows.append(replace(row, outside=outside, slices=slices, **origin))
+                records.append(record)
+        for column in data.label_columns if data.target == "number" else ():
+            for row, number in zip(rows, read_numbers(records, column, data.decimal), strict=True):
+                row.numbers.append(number)
         return rows
 
     def _rows(self, record: Record, data: Data, behaviour: Behaviour | None) -> list[Row]:
@@ -155,11 +187,7 @@ class Reader:
         texts: dict = data.text if isinstance(data.text, dict) else {None: data.text}
         for label, column in texts.items():
             row, removed = read_content(record, column, data)
-            if label is not None:
-                row.label = self.labeller.key(label, data)
-            elif not self.labeller.label(row, record, column, data, removed):
-                continue
-            if row.label is None and row.tags is None:
+            if not self._label(row, record, column, label, data, removed):
                 continue
             row.given_group = given_group(record, data)
             row.part = "" if data.split is None else _part(record, data.split)
@@ -168,6 +196,18 @@ class Reader:
                 row.answers = {label_key(c): fill(a, record)[0] for c, a in behaviour.answers.items()}
             rows.append(row)
         return rows
+
+    def _label(
+        self, row: Row, record: Record, text: Column, of_pair: str | None, data: Data, removed: Sequence[int]
+    ) -> bool:
+        """Give the row its class or tags. False if it is to be left out. Numbers wait for their whole column."""
+        if data.target == "number":
+            written = (label_key(cell_word(record[column])) for column in data.label_columns)
+            return set(map(label_key, data.ignore)).isdisjoint(written)
+        if of_pair is None:
+            return self.labeller.label(row, record, text, data, removed)
+        row.label = self.labeller.key(of_pair, data)
+        return row.label is not None
 
     def sample(self, rows: list[Row], data: Data, seed: int) -> list[Row]:
         """Apply `per_group` and `sample`. A record stays whole, and labels play no part."""

@@ -28,6 +28,7 @@ class Row:
     answer: int | None = None  # where the answer to the rest begins, if anything that is read lies in one
     window: Span | None = None  # what is left of the text once it is cut to the length limit
     label: str | None = None
+    numbers: list[float] = field(default_factory=list)  # in place of a label: one for each label column
     tags: list[tuple[int, int, str | None]] | None = None  # labelled spans; None as a class leaves one out
     has_untagged: bool = False  # whether text that no span covers is there to count as the class OUTSIDE
     fields: dict[str, list[Span]] = field(default_factory=dict)  # where each column of a template landed
@@ -35,6 +36,7 @@ class Row:
     prompt: str = ""
     answers: dict[str, str] = field(default_factory=dict)
     outside: dict[str, float] = field(default_factory=dict)
+    slices: dict[str, str] = field(default_factory=dict)  # its value in each column of `data.slices`
     given_group: str | None = None
     group: str = ""
     part: str = ""

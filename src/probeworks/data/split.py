@@ -44,15 +44,24 @@ def part_sizes(rows: Sequence[Row]) -> dict[str, dict[str, int]]:
     return {part: {"rows": len(held), "groups": len(set(held))} for part, held in groups.items()}
 
 
+def _groups_holding(rows: Sequence[Row], labels: Collection[str]) -> Counter[str]:
+    """By part."""
+    return Counter(part for part, _ in {(row.part, row.group) for row in rows if not row.classes.isdisjoint(labels)})
+
+
+def has_enough_groups(rows: Sequence[Row], labels: Collection[str]) -> bool:
+    """Does each part have enough groups that hold one of these labels?"""
+    return _groups_holding(rows, labels) >= Counter(LEAST_GROUPS)
+
+
 def require_enough_groups(rows: Sequence[Row], classes: Mapping[str, Collection[str]]) -> None:
     """`classes` maps a description to the labels that it stands for."""
     for name, labels in classes.items():
-        holding = {(row.part, row.group) for row in rows if not row.classes.isdisjoint(labels)}
-        counts = Counter(part for part, _ in holding)
-        if any(counts[part] < least for part, least in LEAST_GROUPS.items()):
+        if not has_enough_groups(rows, labels):
+            counts = _groups_holding(rows, labels)
             example = next((f" (first at {row.place})" for row in rows if not row.classes.isdisjoint(labels)), "")
             raise StudyError(
-                f"Only {len(holding)} group(s) hold {name}{example}: "
+                f"Only {counts.total()} group(s) hold {name}{example}: "
                 + ", ".join(f"{counts[part]} in {part}" for part in PARTS)
                 + ". The parts need at least "
                 + ", ".join(str(LEAST_GROUPS[part]) for part in PARTS)
@@ -61,18 +70,33 @@ def require_enough_groups(rows: Sequence[Row], classes: Mapping[str, Collection[
             )
 
 
-def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each unit's fold. Groups that hold the rarer class are dealt out first, so every fold has some."""
-    names, codes = np.unique(groups, return_inverse=True)
+def _two_class_order(codes: np.ndarray, labels: np.ndarray) -> tuple[list[np.ndarray], int]:
     rare = labels if labels.mean() <= 0.5 else ~labels
-    has_rare, has_common = (np.bincount(codes, side, len(names)) > 0 for side in (rare, ~rare))
-    folds = min(folds, int(has_rare.sum()), int(has_common.sum()))
-    if folds < 2:
+    has_rare, has_common = (np.bincount(codes, side) > 0 for side in (rare, ~rare))
+    # Mixed groups lie between the two pure kinds, so that each class's groups are dealt in one unbroken run.
+    return [has_common, ~has_rare], int(min(has_rare.sum(), has_common.sum()))
+
+
+def _many_class_order(codes: np.ndarray, labels: np.ndarray) -> tuple[list[np.ndarray], int]:
+    holds = np.zeros((codes.max() + 1, labels.max() + 1), bool)
+    holds[codes, labels] = True
+    holders = holds.sum(axis=0)
+    rarest = holds[:, np.argsort(holders, kind="stable")].argmax(axis=1)
+    return [rarest], int(np.sort(holders)[-2:].min()) if len(holders) > 1 else 0
+
+
+def assign_folds(groups: np.ndarray, labels: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each unit's fold. Groups are dealt out in the order of their rarest class, so that every fold has its share of
+    each. Those of numbers go by a hash alone."""
+    names, codes = np.unique(groups, return_inverse=True)
+    keys, most = list[np.ndarray](), len(names)
+    if labels.ndim == 1:
+        keys, most = (_two_class_order if labels.dtype == bool else _many_class_order)(codes, labels)
+    if min(folds, most) < 2:
         raise StudyError("Cross-validation needs each class in two groups or more. Add data, or use finer groups.")
     rank = np.argsort(np.argsort([digest(str(name).casefold(), "fold", seed) for name in names]))
     fold_of = np.empty(len(names), int)
-    # Mixed groups lie between the two pure kinds, so that each class's groups are dealt in one unbroken run.
-    fold_of[np.lexsort([rank, has_common, ~has_rare])] = np.arange(len(names)) % folds
+    fold_of[np.lexsort([rank, *keys])] = np.arange(len(names)) % min(folds, most)
     return fold_of[codes]
 
 

@@ -43,6 +43,7 @@ class Block:
     attention_write: str | None  # these two outputs, added to the block's input, give its output
     mlp_write: str | None
     tail: tuple[str, ...]  # the projection and the MLP, which treat each token alone
+    down: str | None = None  # its input is the MLP's neurons
 
 
 def _find_blocks(network: nn.Module) -> list[str]:
@@ -99,7 +100,10 @@ def _dissect(network: nn.Module, path: str, outputs: dict[str, Any], entering: T
         if beside_attention and any(weight.ndim > 1 for weight in network.get_submodule(name).parameters()):
             tail.append(name)
     length = len(leaving) if isinstance(leaving, tuple | list) else 0
-    return Block(path, length, attention, projection, *writes, tuple(tail))
+    after = inner[inner.index(projection) + 1 :] if projection else []
+    dense = [n for n in after if _is_linear(network.get_submodule(n)) and "expert" not in n and ".lora_" not in n]
+    down = dense[-1] if len(dense) > 1 else None  # a mixture of experts has only its router
+    return Block(path, length, attention, projection, *writes, tuple(tail), down)
 
 
 def _is_linear(module: nn.Module) -> bool:

@@ -11,11 +11,12 @@ from probeworks.common.errors import StudyError
 from probeworks.common.storage import digest
 from probeworks.model.anatomy import Block
 from probeworks.model.identity import vocabulary_digest, weights_digest, weights_state
-from probeworks.model.sites import ATTENTION, HEADS, MLP, RESIDUAL, Site
+from probeworks.model.sites import ATTENTION, HEADS, LAYER_KINDS, MLP, NEURONS, RESIDUAL, Site
 from probeworks.model.tokenise import Tokeniser
 
 # Past any of these, a model masks or scales by position in a way that a packed row would upset.
 _WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "original_max_position_embeddings")
+_INNER_WIDTHS = ("intermediate_size", "n_inner", "ffn_dim")
 _LIMITS = ("max_position_embeddings", "max_seq_len", "seq_length")
 
 
@@ -116,6 +117,7 @@ class Model:
             ATTENTION: block.attention_write,
             MLP: block.mlp_write,
             HEADS: block.projection,
+            NEURONS: block.down,
         }
         path = paths.get(site.kind, site.kind)
         if path is None:
@@ -127,7 +129,10 @@ class Model:
         the widest layer beside it."""
         modules = dict(self.network.named_modules())
         if kind not in modules:
-            return self.config.hidden_size
+            hidden = self.config.hidden_size
+            inner = next((size for key in _INNER_WIDTHS if (size := getattr(self.config, key, None))), 4 * hidden)
+            of_heads = self.heads * (getattr(self.config, "head_dim", None) or 0) or hidden
+            return {HEADS: of_heads, NEURONS: max(inner) if isinstance(inner, list) else inner}.get(kind, hidden)
         has_weights = next(modules[kind].parameters(), None) is not None
         layers = [modules[kind]] if has_weights else modules[kind.rpartition(".")[0]].children()
         widths = [getattr(layer, "out_features", None) or getattr(layer, "nf", 0) for layer in layers]
@@ -150,7 +155,7 @@ class Model:
         listed = [layers] if isinstance(layers, str | int) else list(layers)
         sites: list[Site] = []
         for kind in kinds:
-            if kind not in (RESIDUAL, ATTENTION, MLP):
+            if kind not in LAYER_KINDS:
                 sites.append(self._module_site(kind))
                 continue
             count = len(self.blocks) + (kind == RESIDUAL)

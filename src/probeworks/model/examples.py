@@ -11,8 +11,8 @@ from probeworks.config.schema import MAIN, ModelSpec, Study
 from probeworks.config.slices import take
 from probeworks.data.corpus import Corpus
 from probeworks.data.rows import Row
-from probeworks.data.split import PARTS, part_sizes
-from probeworks.data.target import OneAgainstRest
+from probeworks.data.split import PARTS, TEST, TRAIN, part_sizes
+from probeworks.data.target import Target, varies
 from probeworks.model.chat_tokens import CHAT_COUNTS
 from probeworks.model.core import Model
 from probeworks.model.example import Example
@@ -69,12 +69,20 @@ def corpus_for(
     if "none" in study.probe.pooling and not data["per_token"]:
         raise StudyError("probe.pooling is none, but each text has one label. Set data.level: token.")
     examples, tokenisers = _tokenised(model, spec, study, rows, data)
-    counts, flagged = tokenisers[MAIN].counts, set(map(data["classes"].index, data["flagged"]))
-    for part in PARTS:
-        inside = (e for i, e in examples.items() if (rows[i].source, rows[i].part) == (MAIN, part))
-        if len({label in flagged for example in inside for label in example.labels}) < 2:
+    counts = tokenisers[MAIN].counts
+    corpus = Corpus(
+        [rows[index] for index in examples],
+        list(examples.values()),
+        Target.from_facts(data),
+        data["per_token"],
+        _reading(study, data),
+        data["crossings"],
+        tuple(study.transfer),
+    )
+    for part in PARTS if corpus.target.flagging else (TRAIN, TEST):
+        if not varies(corpus.as_two_classes().part(part).labels):
             raise StudyError(
-                f"Once tokenised, the {part} part no longer holds both classes ({dict(counts)}). "
+                f"Once tokenised, the {part} part no longer holds both classes, or two values ({dict(counts)}). "
                 "Check data.too_long, data.read and data.unlabelled."
             )
     read = sum(len(example.read) for example in examples.values())
@@ -84,15 +92,6 @@ def corpus_for(
     for what, said in _LOSSES.items():
         if counts[what]:
             log.info("%d rows were %s.", counts[what], said)
-    corpus = Corpus(
-        [rows[index] for index in examples],
-        list(examples.values()),
-        OneAgainstRest(tuple(data["classes"]), tuple(map(data["classes"].index, data["flagged"]))),
-        data["per_token"],
-        _reading(study, data),
-        data["crossings"],
-        tuple(study.transfer),
-    )
     return corpus, {
         "rows": len(examples),
         "tokens": sum(len(example.ids) for example in examples.values()),
@@ -105,7 +104,7 @@ def corpus_for(
         "used": {
             "rows": len(kept[MAIN]),
             "groups": len({row.group for row in kept[MAIN]}),
-            "class_rows": {name: class_rows[name] for name in data["classes"]},
+            "class_rows": {name: class_rows[name] for name in data["class_rows"]},
             "parts": part_sizes(kept[MAIN]),
             "transfer": {
                 name: {"rows": len(kept[name]), "overlapping": sum(row.overlaps for row in kept[name])}

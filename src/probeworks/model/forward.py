@@ -13,7 +13,7 @@ from probeworks.model.anatomy import Block, first_tensor, with_first_tensor
 from probeworks.model.core import Model
 from probeworks.model.layout import Batch
 from probeworks.model.sharing import in_this_thread, measuring
-from probeworks.model.sites import HEADS, RESIDUAL, Site, parts_of
+from probeworks.model.sites import HEADS, NEURONS, RESIDUAL, Site, parts_of
 
 Reduce = Callable[[Tensor], Any]
 Edit = Callable[[Tensor], Tensor]  # from and to float32 [slot, width]
@@ -57,7 +57,7 @@ def hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
     def after(_: nn.Module, __: tuple, output: Any) -> Any:
         return with_first_tensor(output, visit(first_tensor(output)))
 
-    if site.kind == HEADS or (site.kind == RESIDUAL and site.layer < len(model.blocks)):
+    if site.kind in (HEADS, NEURONS) or (site.kind == RESIDUAL and site.layer < len(model.blocks)):
         return module.register_forward_pre_hook(in_this_thread(before), with_kwargs=True)
     return module.register_forward_hook(in_this_thread(after))
 

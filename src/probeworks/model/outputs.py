@@ -97,9 +97,3 @@ class Selection:
 def choice_log_probs(answers: Selection, log_probs: Tensor, batch: Batch) -> Tensor:
     """[example, class]: the model's log-probability of each answer, given that it says one of them."""
     return answers.log_likelihood(log_probs).view(len(batch.examples), -1).log_softmax(-1)
-
-
-def preference(choices: Tensor, flagged: int) -> Tensor:
-    """The behaviour: the log-odds of the flagged class's answer against the others."""
-    others = torch.cat([choices[:, :flagged], choices[:, flagged + 1 :]], dim=1)
-    return choices[:, flagged] - others.logsumexp(-1)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 RESIDUAL, ATTENTION, MLP = "residual", "attention", "mlp"
-HEADS = "heads"  # the input of a block's output projection: all heads, side by side
+HEADS = "head"  # the input of a block's output projection: all heads, side by side
+NEURONS = "neurons"  # the input of the MLP's last linear layer
+LAYER_KINDS = (RESIDUAL, ATTENTION, MLP, HEADS, NEURONS)  # every block has a site of each
 SURPRISAL = "surprisal"  # a site one value wide: −log p of each token
 
 LEARNED = "learned"  # the pooling of a probe that combines its tokens in a way of its own
@@ -42,7 +44,7 @@ class Site:
 
     def is_interior(self, blocks: int) -> bool:
         """Can adapters move this site, and can an edit here reach later tokens?"""
-        return 0 < self.blocks_below < blocks
+        return self.blocks_below > 0 and self.layer + (self.kind in LAYER_KINDS[1:]) < blocks
 
 
 @dataclass(frozen=True)

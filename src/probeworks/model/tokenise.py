@@ -92,8 +92,13 @@ class Tokeniser:
         shared = min(shared_length(min(tails), max(tails)), min(map(len, tails)) - 1)
         if shared < 0 or len(set(tails)) < len(tails):
             raise StudyError(f"{row.place}: behaviour.answers must differ from one another, and none be empty.")
-        correct = self.classes.index(row.label or "")
-        return Continuation(tails[0][:shared], tuple(tail[shared:] for tail in tails), correct)
+        return Continuation(tails[0][:shared], tuple(tail[shared:] for tail in tails), self._class_of(row))
+
+    def _class_of(self, row: Row) -> int:
+        """For a number, that of the nearest among the behaviour's answers."""
+        if not row.numbers:
+            return self.classes.index(row.label or "")
+        return min(range(len(self.classes)), key=lambda at: abs(float(self.classes[at]) - row.numbers[0]), default=0)
 
     def _kept(self, row: Row, tokens: Tokens, continuation: Continuation | None) -> np.ndarray | None:
         """The positions that fit the length limit, or None to drop the row."""
@@ -142,8 +147,8 @@ class Tokeniser:
         labels: Ids = ()
         if row.tags is not None:
             labels = tuple(classes[kept][positions].tolist())
-        elif row.label is not None:
-            labels = (self.classes.index(row.label),) * (len(positions) if self.per_token else 1)
+        elif row.label is not None or row.numbers:
+            labels = (self._class_of(row),) * (len(positions) if self.per_token else 1)
         so_far = tokens.offsets[kept][: positions[-1] + 1]
         so_far = so_far[so_far[:, 0] < so_far[:, 1]]  # without markup
         pieces = _pieces(row.text, tokens.offsets[kept][positions]) if self.keep_pieces else ()
