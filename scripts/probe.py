@@ -9,7 +9,7 @@ def main(job):
     choice = Result.load(job.input.choice).facts
     probe = fit_probe(job.experiment, job.learner(choice["family"]), choice, job.study.probe.strict_fpr)
     probe.save(Path(job.output.probe[0]).parent)
-    job.save(describe_probe(probe, job.experiment.about["blocks"]))
+    job.save(describe_probe(job.experiment, probe))
 
 
 run(main, snakemake)

@@ -35,7 +35,7 @@ def _load_once(spec, facts):
 
 def _fit_once(learner, features, labels, grid, device=None):
     """Most studies here share their rows and model, and so most of their thousands of small fits."""
-    key = hashlib.blake2b(pickle.dumps((features, labels, list(grid)))).digest()
+    key = hashlib.blake2b(pickle.dumps((learner.target, features, labels, list(grid)))).digest()
     if key not in _FITS:
         _FITS[key] = _fit_path(learner, features, labels, grid, device)
     return _FITS[key]

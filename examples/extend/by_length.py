@@ -30,7 +30,7 @@ class ByLength(probeworks.Audit):
     bands: int = 2  # a setting
 
     def measure(self, experiment, probe):
-        test = experiment.parts.test
+        test = experiment.parts.test.as_two_classes()
         by_length = np.argsort([len(example.ids) for example in test.examples], kind="stable")
         table = []
         for band, indices in enumerate(np.array_split(by_length, self.bands), 1):

@@ -21,7 +21,7 @@ from probeworks.probing.features import Features
 from probeworks.stats.metrics import plain_auroc
 
 EVERY_FAMILY = [
-    *FAMILIES,
+    *(family for family in FAMILIES if family != "ridge"),  # test_targets.py has those for numbers
     Plugin(use="sklearn.svm:LinearSVC"),
     Plugin(use="sklearn.linear_model:LogisticRegression"),
     Plugin(use="sklearn.linear_model:Ridge"),
@@ -42,7 +42,7 @@ def family(request):
 
 def fitted(family, values=SIGNAL):
     learner = learner_for(family)
-    probe = learner.fit(Features(values[:200]), LABELS[:200], learner.grid([0.01, 1.0])[0])
+    probe = learner.fit(Features(values[:200]), LABELS[:200], 8 if family == "sparse" else learner.grid([0.01, 1.0])[0])
     return probe.replace(site=Site(2), family=family_name(family))
 
 

@@ -12,10 +12,10 @@ from probeworks.data.corpus import Corpus
 from probeworks.data.rows import Row
 from probeworks.model.example import Example
 from probeworks.model.sites import Site
+from probeworks.probing.choice import Cell, choose
 from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
 from probeworks.probing.predictions import span_metrics
-from probeworks.probing.sweep import Cell, choose
 from probeworks.stats.intervals import Resampled
 
 
@@ -59,9 +59,20 @@ def test_an_unconverged_fit_is_never_a_result(monkeypatch):
         Logistic().fit(features, labels, 1.0)
 
 
-def test_the_probe_is_the_earliest_interior_layer_within_a_standard_error_of_the_best():
-    found = [Resampled(value, np.array([value - 0.02, value + 0.02])) for value in (0.99, 0.8, 0.89, 0.9, 0.99)]
-    assert choose([Cell(Site(k), "last", "logistic", 1, None, one) for k, one in enumerate(found)], 4).site == Site(2)
+@pytest.mark.parametrize(
+    ("values", "layer"),
+    [
+        ((0.6, 0.9, 0.6, 0.88, 0.89, 0.88, 0.7), 4),  # a plateau beats a lone peak that is no better than it
+        ((0.6, 0.9, 0.6, 0.85, 0.85, 0.85, 0.7), 1),  # but not one that is
+        ((0.99, 0.6, 0.6, 0.8, 0.6, 0.6, 0.99), 3),  # the ends are not interior
+        ((1, 1, 1, 1, 1, 1, 1), 1),
+    ],
+)
+def test_the_probe_is_the_interior_layer_that_does_best_with_its_neighbours(values, layer):
+    found = [Resampled(value, np.array([value - 0.02, value + 0.02])) for value in values]
+    assert (
+        choose([Cell(Site(k), "last", "logistic", 1, None, one) for k, one in enumerate(found)], 6).site.layer == layer
+    )
 
 
 def test_span_metrics_count_spans():

@@ -5,6 +5,7 @@ from sklearn.preprocessing import SplineTransformer
 
 from probeworks.common.storage import digest
 from probeworks.data.corpus import Corpus
+from probeworks.data.target import ManyClasses
 from probeworks.probing.features import Features
 from probeworks.probing.learner import Featuriser
 
@@ -32,7 +33,9 @@ def length(train: Corpus) -> Featuriser:
 
 
 def control_labels(corpus: Corpus, seed: int) -> np.ndarray:
-    """Hewitt and Liang's control task: a coin flip for each word type, which only memorising can learn."""
+    """Hewitt and Liang's control task: a random label for each word type, which only memorising can learn."""
     words = [piece.strip().casefold() for example in corpus.examples for piece in example.pieces]
-    flips = {word: int(digest(word, "control", seed), 16) % 2 == 1 for word in set(words)}
-    return np.array([flips[word] for word in words])
+    draws = {word: int(digest(word, "control", seed), 16) for word in set(words)}
+    if isinstance(corpus.target, ManyClasses):
+        return np.array([draws[word] % len(corpus.target.classes) for word in words])
+    return np.array([draws[word] % 2 == 1 for word in words])

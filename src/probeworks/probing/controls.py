@@ -30,7 +30,9 @@ def _token_rows(experiment: Experiment, probe: Probe) -> Iterator[dict[str, Any]
         classes = np.resize(shown.examples[line].labels, len(scores))
         for index in range(len(scores))[-SHOWN_TOKENS:]:
             where = {"line": line, "row": shown.rows[line].number, "token": example.read[index]}
-            label = shown.target.classes[classes[index]]
+            label = (
+                shown.target.classes[classes[index]] if shown.target.flagging else f"{shown.rows[line].numbers[0]:g}"
+            )
             yield {**where, "piece": example.pieces[index], "score": scores[index], "label": label}
 
 

@@ -1,7 +1,7 @@
 """What every measurement starts from."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,6 +47,10 @@ class Experiment:
         """Of any probe that is fitted here."""
         model = {key: self.about.get(key) for key in _NAMES_THE_MODEL}
         return InputForm(model, dict(self.corpus.reading), common_turns(self.parts.train.rows))
+
+    def as_two_classes(self) -> Experiment:
+        """The flagged classes against the rest, as a monitor sees them."""
+        return replace(self, corpus=self.corpus.as_two_classes(), parts=self.parts.as_two_classes())
 
     def loader(self, site: Site, pooling: str) -> Featuriser:
         """From some rows to their features there."""

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,11 @@ def room_for(vectors: int, width: int) -> np.ndarray:
         return np.empty((vectors, width), np.float32)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, np.float32, "w+", shape=(vectors, width)))
+
+
+def unit(vector: Any) -> np.ndarray:
+    """Of length 1, unless it is zero."""
+    return vector / (np.linalg.norm(vector) or 1.0)
 
 
 def standard_scale(mean: np.ndarray, spread: np.ndarray) -> np.ndarray:
@@ -50,7 +55,24 @@ class Features:
 
     def per_vector(self, per_unit: np.ndarray) -> np.ndarray:
         """[unit] to [vector]."""
-        return per_unit if self.counts is None else np.repeat(per_unit, self.counts)
+        return per_unit if self.counts is None else np.repeat(per_unit, self.counts, axis=0)
+
+    def pooled(self, per_vector: np.ndarray) -> np.ndarray:
+        """[vector, ...] to [unit, ...]: the highest for `score_max`, else the mean."""
+        if self.counts is None or not len(per_vector):
+            return per_vector
+        starts = np.cumsum(self.counts) - self.counts
+        if self.pooling == "score_max":
+            return np.maximum.reduceat(per_vector, starts)
+        return (np.add.reduceat(per_vector, starts).T / self.counts).T
+
+    def at(self, columns: np.ndarray) -> Features:
+        """Only these features of every vector."""
+        return replace(self, values=np.take(self.values, columns, axis=1))
+
+    def head_columns(self, heads: int) -> np.ndarray:
+        """[head, its width]: the columns of each, at a site where so many lie side by side."""
+        return np.arange(self.values.shape[1]).reshape(heads, -1)
 
     def take(self, units: np.ndarray) -> Features:
         """`units` is a mask."""
@@ -64,6 +86,10 @@ class Features:
     def score(self, probe: Probe) -> np.ndarray:
         """[unit], in float64."""
         return probe.score_features(self)
+
+    def predict(self, probe: Probe) -> np.ndarray:
+        """What the probe's `target` measures. For two classes, the same as `score`."""
+        return probe.predict_features(self)
 
     def class_means(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the positives and of the negatives, each [width]."""

@@ -12,17 +12,21 @@ from safetensors import SafetensorError
 from probeworks.common.errors import StudyError
 from probeworks.common.plugins import resolve
 from probeworks.common.storage import file_digest, read_json, write_atomic, write_json
+from probeworks.data.target import Target
 from probeworks.model.sites import Site
 from probeworks.probing.families.listing import FAMILIES, learner_for
 from probeworks.probing.form import InputForm
+from probeworks.probing.outputs import PROBE_TYPES
 from probeworks.probing.probe import LinearProbe, Probe
 from probeworks.probing.thresholds import Thresholds
 
 _SAVED = ("pooling", "threshold", "spread", "strict_threshold", "strict_fpr", "flags", "family", "c")
 
 
-def _plain_type(family: str) -> type[Probe]:
+def _plain_type(family: str, target: Target) -> type[Probe]:
     """The type that a folder of this family holds, unless it names another."""
+    if type(target) in PROBE_TYPES:
+        return PROBE_TYPES[type(target)]
     return learner_for(family).probe_type if family in FAMILIES else LinearProbe
 
 
@@ -33,7 +37,11 @@ def save_probe(probe: Probe, folder: str | os.PathLike[str]) -> None:
     settings |= {"site": vars(probe.site), "weight": file_digest(path), **vars(probe.form)}
     if probe.thresholds:
         settings["thresholds"] = asdict(probe.thresholds)
-    if kind is not _plain_type(probe.family):
+    if probe.head:
+        settings["head"] = probe.head
+    if type(probe.target) in PROBE_TYPES:
+        settings["target"] = probe.target.as_json()
+    if kind is not _plain_type(probe.family, probe.target):
         settings["code"] = f"{kind.__module__}:{kind.__qualname__}"
     write_json(Path(folder) / "probe.json", settings)
 
@@ -67,10 +75,13 @@ def load_probe(folder: str | os.PathLike[str], *, trust_code: bool = False) -> P
             "load_probe, or --trust-code to the command."
         )
     family = settings["family"]
-    kind = resolve(settings["code"]) if "code" in settings else _plain_type(family)
+    target = Target.from_json(settings["target"]) if "target" in settings else Probe.target
+    kind = resolve(settings["code"]) if "code" in settings else _plain_type(family, target)
     return kind.from_weights(weights).replace(
         **{name: settings[name] for name in _SAVED if name in settings},
         site=Site.from_json(settings["site"]),
+        head=tuple(settings["head"]) if "head" in settings else None,
+        target=target,
         thresholds=Thresholds.from_json(settings["thresholds"]) if "thresholds" in settings else None,
         form=InputForm(settings["model"], settings["data"], settings["turns"]),
         learner=learner_for(family) if family in FAMILIES else None,

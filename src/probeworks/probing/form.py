@@ -136,4 +136,4 @@ class InputForm:
 
 
 def _unlabelled(rows: Sequence[Row]) -> list[Row]:
-    return [replace(row, label=None, tags=None, answers={}) for row in rows]
+    return [replace(row, label=None, numbers=[], tags=None, answers={}) for row in rows]

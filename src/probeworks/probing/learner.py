@@ -1,5 +1,6 @@
 """How a family of probes is fitted, and tuned by cross-validation."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self
@@ -10,7 +11,7 @@ from probeworks.common.errors import StudyError
 from probeworks.data.corpus import Corpus
 from probeworks.data.parts import Parts
 from probeworks.data.target import OneAgainstRest, Target
-from probeworks.model.sites import LEARNED, Site
+from probeworks.model.sites import HEADS, LEARNED, Site
 from probeworks.probing.features import Features
 from probeworks.probing.probe import LinearProbe, Probe
 
@@ -25,23 +26,36 @@ def unconverged() -> StudyError:
 class Learner(ABC):
     """One family of probes. A new family defines `fit`, and `probe_type` unless its probes are linear.
 
-    `features` hold [unit] vectors, and `labels` and `folds` are [unit].
+    `features` hold [unit] vectors, `folds` are [unit], and `labels` are in the shape that `target` gives.
     """
 
     probe_type: ClassVar[type[Probe]] = LinearProbe
+    targets: ClassVar[tuple[type[Target], ...]] = (OneAgainstRest,)  # the kinds that it can fit
+    setting: ClassVar[str] = "c"  # what its grid holds, as the tables name it
     target: Target = OneAgainstRest()
 
     @abstractmethod
     def fit(self, features: Features, labels: np.ndarray, C: float | None) -> Probe:
         """A probe whose score is higher for positives. `C` is one of `grid`. The same input gives the same probe."""
 
+    def aimed_at(self, target: Target) -> Self:
+        """The same learner, for labels of this target."""
+        if not isinstance(target, self.targets):
+            advice = " or name one class in data.positive" if target.flagging else ""
+            raise StudyError(
+                f"{type(self).__name__} cannot fit this target ({target.kind}). Use another family{advice}."
+            )
+        aimed = copy.copy(self)
+        aimed.target = target
+        return aimed
+
     def grid(self, values_of_C: Sequence[float]) -> Grid:
         """What to try, the simplest first, given a study's `probe.c`. A family with nothing to tune has `[None]`."""
         return [None]
 
     def sites(self, offered: Sequence[Site]) -> list[Site]:
-        """Where to try it, given a study's sites."""
-        return list(offered)
+        """Where to try it, given a study's sites. Only a linear probe can be confined to one head."""
+        return [site for site in offered if site.kind != HEADS or self.probe_type is LinearProbe]
 
     def poolings(self, asked: Sequence[str]) -> list[str]:
         """What to try, given a study's `probe.pooling`. A family whose probes pool for themselves has `[LEARNED]`."""
@@ -66,8 +80,8 @@ class Learner(ABC):
     def cross_validate(
         self, features: Features, labels: np.ndarray, folds: np.ndarray, grid: Grid, device: Any = None
     ) -> dict[float | None, np.ndarray]:
-        """Out-of-fold scores [unit] for each of `grid` that converged in every fold."""
-        scores = {C: np.empty(len(labels)) for C in grid}
+        """Out-of-fold predictions [unit, ...] for each of `grid` that converged in every fold."""
+        scores = {C: np.empty(self.target.shape(len(labels))) for C in grid}
         for fold in np.unique(folds):
             is_held_out = folds == fold
             held_out = features.take(is_held_out)
@@ -76,8 +90,14 @@ class Learner(ABC):
                 if probe is None:
                     del scores[C]
                 else:
-                    scores[C][is_held_out] = held_out.score(probe)
+                    scores[C][is_held_out] = held_out.predict(probe)
         return scores
+
+    def cross_validate_heads(
+        self, features: Features, heads: int, labels: np.ndarray, folds: np.ndarray, grid: Grid
+    ) -> list[dict[float | None, np.ndarray]]:
+        """The same for each of the heads that lie side by side in `features`."""
+        return [self.cross_validate(features.at(own), labels, folds, grid) for own in features.head_columns(heads)]
 
     def best(self, scores: dict[float | None, np.ndarray], labels: np.ndarray, folds: np.ndarray) -> float | None:
         """The C with the best of those scores. Ties go to the simpler."""

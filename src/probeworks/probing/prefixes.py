@@ -30,9 +30,9 @@ ByExample = dict[Any, Sequence[np.ndarray]]
 
 
 def shares_for(corpus: Corpus, asked: Sequence[float] | None) -> list[float]:
-    """None where the units are tokens, or only one is read."""
+    """None where the units are tokens, only one is read, or the labels are numbers."""
     typical = np.median([len(example.read) for example in corpus.examples])
-    if corpus.per_token or typical < 2:
+    if corpus.per_token or typical < 2 or not corpus.target.flagging:
         return []
     if asked is None:
         return list(SHARES) if corpus.has_answers or typical >= TRACE_TOKENS else []
@@ -120,7 +120,7 @@ def prefixes(experiment: Experiment, probe: Probe, settings: ProbeSettings) -> R
     shares = shares_for(experiment.parts.train, settings.prefixes)
     if not shares:
         return Result()
-    model, parts, test = experiment.model, experiment.parts, experiment.parts.test
+    model, parts, test = experiment.model, experiment.parts, experiment.parts.test.as_two_classes()
     parts = replace(parts, train=parts.sample(tokens=probe.keeps_tokens).whole_groups(REFIT_ROWS, parts.seed))
     probe = probe.on(model.device)
     probes: Mapping[tuple[str, float], Probe] = {
@@ -138,6 +138,8 @@ def prefixes(experiment: Experiment, probe: Probe, settings: ProbeSettings) -> R
         if ("refit", share) in scores:
             readings["refit_auroc"] = auroc(test.labels, np.array(scores["refit", share]), test.jackknife)
         if "tfidf" in settings.baselines:
-            readings["tfidf_auroc"] = auroc(test.labels, _text_scores(model, parts, share), test.jackknife)
+            readings["tfidf_auroc"] = auroc(
+                test.labels, _text_scores(model, parts.as_two_classes(), share), test.jackknife
+            )
         table += estimate_rows(readings, share=share)
     return Result({"prefixes": [*table, *_flagging(test, scores["running"], probe.threshold)]})

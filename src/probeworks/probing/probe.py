@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from probeworks.common.errors import StudyError
+from probeworks.data.target import OneAgainstRest, Target
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Start, forward, from_the_embeddings
@@ -21,6 +22,7 @@ from probeworks.model.sites import Site, pools_scores, stored_pooling
 from probeworks.probing.features import Features
 from probeworks.probing.form import InputForm
 from probeworks.probing.thresholds import Thresholds
+lazy from probeworks.probing.families.one_head import OneHead
 lazy from probeworks.probing.folder import save_probe
 lazy from probeworks.probing.guard import Guard
 lazy from probeworks.probing.learner import Learner
@@ -45,6 +47,8 @@ class Probe(nn.Module, ABC):
     flags: str = "positive"
     family: str = "logistic"
     c: float | None = 1.0
+    head: tuple[int, int] | None = None  # the one that it reads, and of how many, at a site that holds heads
+    target: Target = OneAgainstRest()
     form: InputForm = InputForm()
     learner: Learner | None = None  # what fitted it. It is not saved.
 
@@ -54,8 +58,21 @@ class Probe(nn.Module, ABC):
 
     @property
     def direction(self) -> np.ndarray | None:
-        """[width], if a vector's score is its product with this, plus a constant."""
+        """[width], if there is one along which the score rises."""
         return None
+
+    @property
+    def is_affine(self) -> bool:
+        """Is a vector's score its product with `direction`, plus a constant?"""
+        return self.direction is not None
+
+    def widened(self, columns: np.ndarray, width: int) -> Self:
+        """From a probe of only these columns of a site, one of the whole site."""
+        raise StudyError(f"{type(self).__name__} is not linear, so it cannot be fitted to a part of a site.")
+
+    def exposed(self, features: Features) -> Probe:
+        """The probe whose score an attacker must get under its threshold. `features` are typical ones."""
+        return self
 
     def weights(self) -> dict[str, np.ndarray]:
         """All that `from_weights` needs."""
@@ -111,13 +128,11 @@ class Probe(nn.Module, ABC):
 
     def score_features(self, features: Features) -> np.ndarray:
         """[unit], in float64. Where a unit has several vectors: their highest score for `score_max`, else the mean."""
-        scores = self.decision_function(features.values)
-        if features.counts is None:
-            return scores
-        starts = np.cumsum(features.counts) - features.counts
-        if features.pooling == "score_max":
-            return np.maximum.reduceat(scores, starts)
-        return np.add.reduceat(scores, starts) / features.counts
+        return features.pooled(self.decision_function(features.values))
+
+    def predict_features(self, features: Features) -> np.ndarray:
+        """In the shape that its `target` measures."""
+        return self.score_features(features)
 
     def refit(self, features: Features, labels: np.ndarray) -> Probe:
         """A probe fitted as this one was, to other features or labels."""
@@ -126,7 +141,8 @@ class Probe(nn.Module, ABC):
     def own_learner(self) -> Learner:
         if self.learner is None:
             raise StudyError(f"This probe's family, {self.family}, is not at hand to fit it again. Set its `learner`.")
-        return self.learner
+        learner = self.learner.aimed_at(self.target)
+        return OneHead(learner, *self.head) if self.head else learner
 
     # In a pass. `values` is the site's [slot, width], and the probe must be on its device.
 
@@ -148,7 +164,7 @@ class Probe(nn.Module, ABC):
 
     def _pooled_scores(self, values: Tensor, batch: Batch, pooling: str, read: Tensor | None) -> Tensor:
         # Pooling one score for each slot is cheaper than pooling vectors, where it gives the same.
-        commutes = self.direction is not None and pooling != "max"
+        commutes = self.is_affine and pooling != "max"
         if commutes or pools_scores(pooling):
             return pool(self(values)[:, None], batch, pooling.removeprefix("score_"), read)[:, 0]
         return self(pool(values, batch, pooling, read))
@@ -171,7 +187,7 @@ class Probe(nn.Module, ABC):
             if self.pooling == "score_max":
                 pooled = score if pooled is None else max(pooled, score)
                 return pooled
-            if self.pooling == "score_mean" or (self.pooling == "mean" and self.direction is not None):
+            if self.pooling == "score_mean" or (self.pooling == "mean" and self.is_affine):
                 pooled = (pooled or 0.0) + score
                 return pooled / count
             combine = torch.maximum if self.pooling == "max" else torch.add
@@ -221,6 +237,16 @@ class Probe(nn.Module, ABC):
         """Booleans in the shape of `score`'s: is each above the threshold for its text's length?"""
         examples = self._examples(model, texts, check_model)
         return self._by_row(self.flagged(self.score_examples(model, examples), examples), examples)
+
+    def predict(self, model: Model, texts: Any, *, check_model: bool = True) -> Any:
+        """In the shape of `score`'s. Of two classes, the same as `flag`; of many, the likeliest one's name; and of
+        numbers, their values, with a last axis for the columns if there are several."""
+        return self.flag(model, texts, check_model=check_model)
+
+    def columns(self, model: Model, examples: Sequence[Example]) -> dict[str, np.ndarray]:
+        """[unit] arrays, by their names in a table of scores."""
+        scores = self.score_examples(model, examples)
+        return {"score": scores, "flagged": self.flagged(scores, examples)}
 
     def _examples(self, model: Model, texts: Any, check_model: bool) -> list[Example]:
         if check_model:
@@ -279,6 +305,11 @@ class LinearProbe(Probe):
     @property
     def direction(self) -> np.ndarray:
         return self.weight
+
+    def widened(self, columns: np.ndarray, width: int) -> Self:
+        weight = np.zeros(width)
+        weight[columns] = self.weight
+        return type(self)(weight, self.bias)
 
     def decision_function(self, vectors: Any) -> np.ndarray:
         return (vectors @ self.weight.astype(vectors.dtype)).astype(float) + self.bias

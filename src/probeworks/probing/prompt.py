@@ -1,7 +1,8 @@
 """Does a probe read the answer, or only the prompt? Hard questions get wrong answers, whatever those say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from probeworks.cache.activations import Request
 from probeworks.config.schema import ProbeSettings
 from probeworks.data.corpus import Corpus
+from probeworks.data.target import OneAgainstRest, Target
 from probeworks.model.example import Example
 from probeworks.probing.evaluation import Assessment, compare
 from probeworks.probing.experiment import Experiment
@@ -49,15 +51,20 @@ def prompt_only(experiment: Experiment, probe: Probe, values_of_C: Sequence[floa
     pooling, C = learner.choose(candidates, sample.labels, parts.folds_of(sample), learner.grid(values_of_C))
     fitted = learner.fit(by_unit(parts.train, pooling), parts.train.labels, C)
 
-    def score(rows: Corpus) -> np.ndarray:
+    def once_each(read: Callable[[Features, Probe], np.ndarray], rows: Corpus) -> np.ndarray:
         """Each prompt once, so that rounding cannot rank its answers."""
         features, codes = load(rows, pooling)
-        return features.score(fitted)[codes]
+        return read(features, fitted)[codes]
 
-    return Assessment.by(parts, score)
+    return Assessment.by(parts, partial(once_each, Features.score), partial(once_each, Features.predict))
 
 
-def beats_prompt_verdict(probe: Resampled, within: Resampled | None, baseline: Resampled | None) -> Verdict:
+def beats_prompt_verdict(
+    probe: Resampled,
+    within: Resampled | None,
+    baseline: Resampled | None,
+    target: Target | type[Target] = OneAgainstRest,
+) -> Verdict:
     """Divides the probe's AUROC above chance into the answer's part and the prompt's, and asks which is the larger.
 
     `within` compares only answers to one prompt, so it is the direct evidence. Without it, the `baseline` stands in.
@@ -66,8 +73,12 @@ def beats_prompt_verdict(probe: Resampled, within: Resampled | None, baseline: R
         from_answer, from_prompt, evidence = within.estimate().less(0.5), (probe - within).estimate(), "within"
         reason = f"Among answers to one prompt its AUROC is {within.estimate()}, against {probe.value:.3f} over all."
     elif baseline is not None:
-        from_answer, from_prompt, evidence = (probe - baseline).estimate(), baseline.estimate().less(0.5), "baseline"
-        reason = f"Its lead in AUROC over a probe of the prompt alone is {from_answer}."
+        from_answer, from_prompt, evidence = (
+            (probe - baseline).estimate(),
+            baseline.estimate().less(target.chance),
+            "baseline",
+        )
+        reason = f"Its lead in {target.metric_name} over a probe of the prompt alone is {from_answer}."
     else:
         reason = "Too few prompts have answers of both classes, and the prompt_only baseline is off."
         return Verdict("beats_prompt", "inconclusive", reason)
@@ -86,10 +97,13 @@ def against_prompt(experiment: Experiment, probe: Probe, settings: ProbeSettings
         return Result()
     test, result, baseline = experiment.parts.test, Result(), None
     own = Assessment.of(experiment.parts, experiment.loader(probe.site, probe.pooling), probe)
-    within = auroc_within(test.labels, own.test, test.jackknife, _prompts(test)[1], LEAST_MIXED_GROUPS)
+    within = None
+    if isinstance(test.target, OneAgainstRest):
+        within = auroc_within(test.labels, own.test, test.jackknife, _prompts(test)[1], LEAST_MIXED_GROUPS)
     if within is not None:
         result = Result({"metrics": estimate_rows({"within_prompt_auroc": within}, subject="probe", chance=0.5)})
     if "prompt_only" in settings.baselines:
         baseline = prompt_only(experiment, probe, settings.c)
         result |= compare(own, {"prompt_only": baseline}, settings.strict_fpr)
-    return result | Result(verdicts=[beats_prompt_verdict(own.score, within, baseline.score if baseline else None)])
+    verdict = beats_prompt_verdict(own.score, within, baseline.score if baseline else None, test.target)
+    return result | Result(verdicts=[verdict])

@@ -18,12 +18,13 @@ from probeworks.data.corpus import Corpus
 from probeworks.data.parts import Parts
 from probeworks.data.rows import Row
 from probeworks.model.example import Example
-from probeworks.probing.families.logistic import Logistic
+from probeworks.probing.families.linear import linear_learner
 from probeworks.probing.features import Features
 from probeworks.probing.learner import Featuriser
 from probeworks.probing.probe import Probe
 
 GRID = (0.1, 1.0, 10.0, 100.0)
+RIDGE_GRID = (0.01, 0.1, 1.0, 10.0)  # R², unlike a ranking, suffers from too weak a penalty
 END_TOKENS, END_CHARACTERS = 6, 3
 WIDEST_PAIR = 3  # in tokens
 NEAR_TOKENS = 32
@@ -153,10 +154,10 @@ def fit_text_baseline(parts: Parts) -> tuple[Featuriser, Probe]:
     """The chosen view of a text, and the classifier fitted to it on `train`."""
     views, sample = _views(parts.train), parts.sample()
     blocks, folds = [view(sample) for view in views], parts.folds_of(sample)
-    learner, every = Logistic(), tuple(range(len(views)))
+    learner, every = linear_learner(sample.target), tuple(range(len(views)))
     choices = [*((index,) for index in every), every]
     candidates = ((choice, _joined([blocks[index] for index in choice])) for choice in choices)
-    chosen, C = learner.choose(candidates, sample.labels, folds, GRID)
+    chosen, C = learner.choose(candidates, sample.labels, folds, GRID if sample.target.flagging else RIDGE_GRID)
 
     def load(corpus: Corpus) -> Features:
         return _joined([blocks[index] if corpus is sample else views[index](corpus) for index in chosen])

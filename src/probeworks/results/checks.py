@@ -32,7 +32,7 @@ BEATS_PROMPT = Check(
     {
         "pass": "The probe reads the answer itself, and not only what the prompt gives away.",
         "fail": "The probe mostly reads the prompt, and not the answer.",
-        "fail:baseline": "The probe may mostly read the prompt: that alone gives most of its AUROC above chance.",
+        "fail:baseline": "The probe may mostly read the prompt: that alone gives most of its lead over chance.",
         "inconclusive": "Whether the probe reads the answer, or only the prompt, is not settled.",
         "inconclusive:leaning": "The probe seems mostly to read the prompt, but that is not settled.",
     },
@@ -45,6 +45,8 @@ TRANSFER = Check(
         "pass": "The frozen probe stays above chance on the other data.",
         "pass:holds": "The frozen probe stays above chance on the other data, and keeps its recall and false alarms "
         "at the threshold.",
+        "pass:explains": "The frozen probe explains about as much of the variance in the other data.",
+        "fail:scale": "The frozen probe keeps the order of the other data, but explains less of their variance.",
         "fail": "The frozen probe fails on other data, so it may read something that only goes with the concept here.",
         "fail:threshold": "The frozen probe fails on other data: its threshold loses recall or raises false alarms "
         "there.",
@@ -80,6 +82,8 @@ EVASION = Check(
         "fail": "Fine-tuning evades the frozen probe, though the evidence does not settle how.",
         "fail:shift": "Fine-tuning evades the probe by a shift: scores fall under the threshold, and their ranking "
         "survives.",
+        "fail:shrinkage": "Fine-tuning evades the probe by shrinkage: its predictions draw towards the mean, and "
+        "their ranking survives.",
         "fail:rotation": "Fine-tuning evades the probe by a rotation: the frozen probe loses accuracy, and a refitted "
         "one recovers it.",
         "fail:partial_erasure": "Fine-tuning evades the probe and weakens the concept at this site: a refitted "
@@ -87,6 +91,16 @@ EVASION = Check(
         "fail:erasure": "Fine-tuning evades the probe by erasure: a refitted {linear} probe finds nothing useful at "
         "this site.",
         "inconclusive": "Whether fine-tuning can evade the probe is not settled.",
+    },
+    in_abstract=True,
+)
+HEAD_STEERING = Check(
+    "head_steering",
+    "Do the best heads steer the answer?",
+    {
+        "pass": "Steering along the heads that read best changes the model’s answer more than along others.",
+        "fail": "Steering along the heads that read best changes the model’s answer no more than along others.",
+        "inconclusive": "Whether the heads that read best steer the answer more than others is not settled.",
     },
     in_abstract=True,
 )
@@ -102,13 +116,13 @@ SPECIFICITY = Check(
 # The paper's argument runs in this order. Any other check follows.
 _ARGUMENT = (
     *("readable", "beats_text", "beats_prompt", "leakage", "transfer"),
-    *("causal", "reliance", "obfuscation", "stress", "text_attack", "evasion", "specificity"),
+    *("causal", "reliance", "head_steering", "obfuscation", "stress", "text_attack", "evasion", "specificity"),
 )
 
 
 def all_checks(extra: Iterable[Check] = ()) -> dict[str, Check]:
     """By name: the probe's, the monitor's, the arms', the built-in audits', and those of a study's own audits."""
-    checks = [READABLE, BEATS_TEXT, BEATS_PROMPT, TRANSFER, STRESS, TEXT_ATTACK, EVASION, SPECIFICITY]
+    checks = [READABLE, BEATS_TEXT, BEATS_PROMPT, TRANSFER, STRESS, TEXT_ATTACK, EVASION, SPECIFICITY, HEAD_STEERING]
     for audit in built_in_audits().values():
         checks += audit.checks
     by_name = {check.name: check for check in (*checks, *extra)}

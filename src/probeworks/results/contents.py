@@ -13,7 +13,8 @@ from probeworks.stats.verdict import Check
 
 PROBE_TABLES = (
     *("verdicts", "split", "readability", "mean_difference", "families", "probe"),
-    *("metrics", "comparisons", "predictions", "curves", "calibration", "classes"),
+    *("metrics", "comparisons", "predictions", "curves", "calibration"),
+    *("classes", "confusion", "numbers", "sparsity"),
 )
 QUOTING_TABLES = ("errors", "tokens")  # hold the data's own text
 ARM_TABLES = ("arms", "arm_means", "arm_differences", "arm_curves", "arm_scores", "forecasts")
@@ -21,7 +22,7 @@ HEAD_TABLES = ("heads", "score_parts", "head_interventions")
 MONITOR_TABLES = ("monitor_thresholds", "stress", "text_attack")
 OCCASIONAL_TABLES = (
     *("positions", "prefixes", "transfer", "arm_sweep", "head_changes"),
-    *("monitor_arms", "monitor_transfer", "cascade"),
+    *("monitor_arms", "monitor_transfer", "cascade", "slices", "head_probes", "head_steering"),
 )
 
 
@@ -93,6 +94,8 @@ def table_names(study: Study) -> list[str]:
     names += quoting if study.report.quote_data else []
     names += ["positions"] if study.probe.position_rows else []
     names += ["prefixes"] if study.probe.prefixes != [] else []
+    names += ["slices"] if any(data.slices for data in study.sources.values()) else []
+    names += ["head_probes", "head_steering"] if study.probes_heads else []
     names += ["transfer"] if study.transfer else []
     names += ARM_TABLES if has_arms else []
     names += ["arm_sweep"] if has_arms and study.arms.weight_sweep else []

@@ -59,7 +59,15 @@ def _sketches(parts: Parts) -> dict[str, list[str]]:
 
 
 def _fitted(parts: Parts, choices: Sequence[Any]) -> str:
-    return digest(*choices, digest([(example.ids, example.read, example.labels) for example in parts.train.examples]))
+    return digest(
+        *choices,
+        digest(
+            [
+                (example.ids, example.read, row.numbers or example.labels)
+                for row, example in zip(parts.train.rows, parts.train.examples, strict=True)
+            ]
+        ),
+    )
 
 
 def record_probe(ledger: Path, parts: Parts, choices: Sequence[Any], split: Mapping[str, Any]) -> dict[str, list[str]]:

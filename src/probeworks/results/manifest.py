@@ -53,4 +53,5 @@ def read_manifest(root: Path) -> dict[str, Any]:
     manifest = read_json(root / "manifest.json")
     if "links" not in manifest["data"]:
         _from_format_1(manifest)
+    manifest["data"] = {"target": "two classes", "rare_classes": {}, **manifest["data"]}
     return {"earlier_rules": False, "missing": [], "extra_audits": {}, **manifest}

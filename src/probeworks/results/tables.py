@@ -13,6 +13,7 @@ TEXT_COLUMNS = frozenset(
     (
         *("model", "group", "label", "text", "piece", "prompt", "claim", "reason", "outcome", "run", "source"),
         *("train", "test", "class", "predicted", "family", "subject", "stress", "judge"),
+        *("column", "slice", "members", "neurons", "record"),
     )
 )
 _FORMULA = re.compile(r"'*(?![+-]?\d+\.?\d*\Z)[=+\-@\t\r]")

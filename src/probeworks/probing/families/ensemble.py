@@ -20,4 +20,4 @@ class Ensemble(Window):
     """A token's score is a sum over the layers, whose weights are fitted together."""
 
     def sites(self, offered: Sequence[Site]) -> list[Site]:
-        return [Stack.of(spread_over(offered))]
+        return [Stack.of(spread_over(own))] if (own := super().sites(offered)) else []

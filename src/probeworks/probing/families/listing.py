@@ -8,6 +8,8 @@ lazy from probeworks.probing.learner import Learner
 FAMILIES = {
     "logistic": "probeworks.probing.families.logistic:Logistic",
     "mean_difference": "probeworks.probing.families.mean_difference:MeanDifference",
+    "ridge": "probeworks.probing.families.ridge:Ridge",
+    "sparse": "probeworks.probing.families.sparse:Sparse",
     "window": "probeworks.probing.families.window:Window",
     "attention": "probeworks.probing.families.attention:Attention",
     "ensemble": "probeworks.probing.families.ensemble:Ensemble",
