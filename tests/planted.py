@@ -13,9 +13,9 @@ FAMILIES, MEMBERS = 100, 4
 FAMILY = np.arange(FAMILIES * MEMBERS) // MEMBERS
 
 
-def blank_network():
+def blank_network(**changes):
     """Its blocks do nothing, and its embeddings hold an id's parity in one dimension."""
-    network = tiny.network("llama", num_key_value_heads=4).requires_grad_(False)
+    network = tiny.network("llama", num_key_value_heads=4, **changes).requires_grad_(False)
     for name, weight in network.named_parameters():
         weight.fill_("norm" in name)
     network.model.embed_tokens.weight.normal_()[:, CONCEPT] = SIGN

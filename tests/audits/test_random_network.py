@@ -11,6 +11,7 @@ from probeworks.audits.attack import attack
 from probeworks.audits.directions import unit
 from probeworks.audits.edits import adding, intervene
 from probeworks.audits.leaks import split_gap
+from probeworks.data.target import OneAgainstRest
 from probeworks.model.example import Example
 from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
@@ -113,7 +114,10 @@ def test_the_attack_ends_where_plain_adam_on_each_row_does(model, probe, penalty
 
 def test_steering_raises_the_score_and_the_kl(model, probe):
     changes = [adding(model, strength * unit(probe.weight)) for strength in (0, 1, 2, 4, 8)]
-    found = {name: v.mean(axis=0) for name, v in intervene(model, probe, examples(PROMPTS[-4:]), changes).items()}
+    found = {
+        name: v.mean(axis=0)
+        for name, v in intervene(model, probe, examples(PROMPTS[-4:]), changes, OneAgainstRest(flagged=(0,))).items()
+    }
     assert found["kl"][0] < 1e-6
     assert (np.diff(found["kl"]) > 0).all()
     assert (np.diff(found["score"]) > 0).all()

@@ -21,6 +21,11 @@ CAUSAL = Check(
     {
         "pass": "Steering along the probe’s direction changes the model’s answer more than steering along meaningless "
         "probes does.",
+        "pass:dose": "The model’s answer follows the dose along the probe’s direction, and further than along "
+        "meaningless probes.",
+        "fail:uneven": "Steering along the probe’s direction moves the model’s answer, but not in step with the dose.",
+        "inconclusive:uneven": "Steering along the probe’s direction moves the model’s answer, but whether that "
+        "follows the dose is not settled.",
         "fail": "Steering along the probe’s direction changes the model’s answer no more than meaningless probes can.",
         "inconclusive": "Whether steering along the probe’s direction changes the model’s answer is not settled.",
     },

@@ -1,6 +1,7 @@
 """Running a model with edits at the probe's site."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,15 @@ import torch
 from torch import Tensor
 
 from probeworks.audits.erasure import Eraser
+from probeworks.data.corpus import Corpus
+from probeworks.data.target import Target
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import checkpoint, forward
 from probeworks.model.layout import Batch
-from probeworks.model.outputs import Requests, choice_log_probs, preference
+from probeworks.model.outputs import Requests, choice_log_probs
 from probeworks.model.passes import gather
-from probeworks.model.sites import ATTENTION, MLP, RESIDUAL
+from probeworks.model.sites import LAYER_KINDS, Site
 from probeworks.probing.probe import Probe
 
 Change = Callable[[Tensor], Tensor]  # from the site's values to what is added to them
@@ -35,27 +38,34 @@ def erasing(model: Model, eraser: Eraser) -> Change:
     return lambda values: -((values - centre) @ read)[:, None] * write
 
 
-def behaviour_odds(model: Model, examples: Sequence[Example], flagged: int) -> np.ndarray:
-    """[example]: the log-odds of the answer for the class `flagged`, with no edit."""
+def steered_behaviour(model: Model, rows: Corpus, edits: Sequence[Mapping[Site, Any]] = ({},)) -> np.ndarray:
+    """[example, edit]: the behaviour, with each edit's vectors [width] added at their sites on every read token."""
+    added = [{site: _on_device(model, vector) for site, vector in edit.items()} for edit in edits]
+    first = min((site.layer for edit in edits for site in edit), default=0)
 
     @torch.no_grad()
     def work(batch: Batch) -> dict[str, Tensor]:
         requests = Requests(batch)
-        answers = requests.answers()
-        log_probs = forward(model, batch, predict=requests.slots, among=requests.among).log_probs
-        return {"behaviour": preference(choice_log_probs(answers, log_probs, batch), flagged)}
+        answers, readings = requests.answers(), []
+        how: dict[str, Any] = {"predict": requests.slots, "among": requests.among}
+        how["start"] = checkpoint(model, batch, first)
+        for own in added:
+            changes = {site: partial(torch.add, vector * batch.is_read) for site, vector in own.items()}
+            log_probs = forward(model, batch, edits=changes, **how).log_probs
+            readings.append(rows.target.behaviour(choice_log_probs(answers, log_probs, batch)))
+        return {"behaviour": torch.stack(readings, dim=1)}
 
-    return gather(model, examples, work, continued=True)["behaviour"]
+    return gather(model, rows.examples, work, continued=True)["behaviour"]
 
 
 def intervene(
-    model: Model, probe: Probe, examples: Sequence[Example], changes: Sequence[Change], flagged: int = 0
+    model: Model, probe: Probe, examples: Sequence[Example], changes: Sequence[Change], target: Target
 ) -> dict[str, np.ndarray]:
     """Apply each change at every read token. Gives [example, change] arrays of the probe's `score`, the
     `kl` from the unchanged output and, where there are continuations, the `behaviour`."""
     probe, site = probe.on(model.device), probe.site
     # The pass can start at the site's block. A module path may lie at a block's very end, so one earlier.
-    first = max(min(site.layer - (site.kind not in (RESIDUAL, ATTENTION, MLP)), len(model.blocks) - 1), 0)
+    first = max(min(site.layer - (site.kind not in LAYER_KINDS), len(model.blocks) - 1), 0)
 
     @torch.no_grad()
     def work(batch: Batch) -> dict[str, Tensor]:
@@ -69,7 +79,7 @@ def intervene(
             trace = forward(model, batch, read=[site], reduce=lambda v: probe.row_scores(v, batch), edits=edits, **how)
             readings.append({"score": trace.values[site], "kl": outputs.mean_kl(clean, trace.log_probs)})
             if answers:
-                readings[-1]["behaviour"] = preference(choice_log_probs(answers, trace.log_probs, batch), flagged)
+                readings[-1]["behaviour"] = target.behaviour(choice_log_probs(answers, trace.log_probs, batch))
         return {name: torch.stack([one[name] for one in readings], dim=1) for name in readings[0]}
 
     return gather(model, examples, work, continued=True)

@@ -56,13 +56,15 @@ def is_erased(probe_auroc: Estimate) -> bool:
     return abs(probe_auroc.value - 0.5) <= ERASED_WITHIN or probe_auroc.low <= 0.5 <= probe_auroc.high
 
 
-def reliance_verdict(gap: float, cost: Estimate, nulls: np.ndarray, probe_auroc: Estimate) -> Verdict:
+def reliance_verdict(
+    gap: float, cost: Estimate, nulls: np.ndarray, probe_auroc: Estimate, unit: str = "log-odds"
+) -> Verdict:
     """`gap` is the behaviour's mean on positives less that on negatives. `cost` is how much of it goes with the
     concept, and `nulls` with each random removal. `probe_auroc` is after the concept's erasure."""
     if not is_erased(probe_auroc):
         return Verdict("reliance", "inconclusive", f"After erasure the probe’s AUROC is still {probe_auroc}.")
     reason = (
-        f"The model’s answers to the two classes are {gap:.3f} log-odds apart. Erasing the concept takes {cost} of "
+        f"The model’s answers to the two sides are {gap:.3f} {unit} apart. Erasing the concept takes {cost} of "
         f"that, and the costliest of {len(nulls)} random removals {nulls.max():.3f} "
         f"(p = {permutation_p(cost.value, nulls):.2f})."
     )

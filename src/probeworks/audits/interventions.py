@@ -1,17 +1,18 @@
 """Steering asks whether the model's answer responds to the concept, and erasure whether it relies on it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from probeworks.audits.causal import Causal
-from probeworks.audits.directions import permuted_directions, steering_verdict, unit
-from probeworks.audits.edits import Change, adding, behaviour_odds, erasing, intervene
+from probeworks.audits.directions import dose_response, dose_verdict, permuted_directions, steering_verdict
+from probeworks.audits.edits import Change, adding, erasing, intervene, steered_behaviour
 from probeworks.audits.erasure import erasers, reliance_verdict
 from probeworks.data.corpus import Corpus
+from probeworks.data.target import Numbers, varies
 from probeworks.probing.experiment import Experiment
-from probeworks.probing.features import Features
+from probeworks.probing.features import Features, unit
 from probeworks.probing.probe import Probe
 from probeworks.results.result import Result
 from probeworks.stats.intervals import Estimate, Resampled, estimate_rows
@@ -45,7 +46,7 @@ def _erasure_readings(rows: Corpus, edited: dict[str, np.ndarray], index: int) -
     """Of the edit in column `index`. Column 0 is no edit."""
     labels, jackknife = rows.row_labels, rows.row_jackknife
     readings = {"kl": jackknife.mean(edited["kl"][:, index])}
-    if not labels.all() and not rows.is_tagged:
+    if varies(labels) and not rows.is_tagged:
         readings["probe_auroc"] = auroc(labels, edited["score"][:, index], jackknife)
     if "behaviour" in edited:
         odds = edited["behaviour"]
@@ -53,6 +54,31 @@ def _erasure_readings(rows: Corpus, edited: dict[str, np.ndarray], index: int) -
         readings["behaviour_gap"] = jackknife.class_gap(odds[:, index], labels)
         readings["cost"] = jackknife.class_gap(odds[:, 0] - odds[:, index], labels)
     return readings
+
+
+def competence(experiment: Experiment, least_rows: int) -> Result:
+    """The table `behaviour`: how well the model does it when it is left alone. Empty if the study names none."""
+    asked = experiment.parts.test.spread(max(COMPETENCE_ROWS, least_rows), experiment.seed)
+    if asked.examples[0].continuation is None:
+        return Result()
+    leaning, positives = steered_behaviour(experiment.model, asked)[:, 0], asked.row_labels
+    # Both, because a model can rank the rows well and still favour one answer.
+    readings = {
+        "auroc": auroc(positives, leaning, asked.row_jackknife),
+        "accuracy": asked.row_jackknife.share((leaning > 0) == positives),
+        "margin": asked.row_jackknife.mean(np.where(positives, leaning, -leaning)),
+    }
+    return Result({"behaviour": estimate_rows(readings, rows=len(asked))})
+
+
+def behaviour_obstacle(competence: Result) -> str:
+    """Why no edit's effect on the behaviour could be judged, if it could not."""
+    if not competence.tables:
+        return "The study names no behaviour, so there is nothing for an edit to change."
+    score = Estimate(*competence.tables["behaviour"].loc[0, list(Estimate._fields)])
+    if not score.low > 0.5:
+        return f"The model is not above chance on the behaviour (AUROC {score}), so it shows no use of the concept."
+    return ""
 
 
 @dataclass
@@ -75,28 +101,10 @@ class Interventions:
 
     @cached_property
     def competence(self) -> Result:
-        """How well the model does the behaviour when it is left alone."""
-        if not self.has_behaviour:
-            return Result()
-        asked = self.experiment.parts.test.spread(max(COMPETENCE_ROWS, self.settings.rows), self.experiment.seed)
-        odds = behaviour_odds(self.experiment.model, asked.examples, asked.target.flagged[0])
-        # Both, because a model can rank the rows well and still favour one answer.
-        readings = {
-            "auroc": auroc(asked.row_labels, odds, asked.row_jackknife),
-            "accuracy": asked.row_jackknife.share((odds > 0) == asked.row_labels),
-        }
-        return Result({"behaviour": estimate_rows(readings, rows=len(asked))})
-
-    def _behaviour_obstacle(self) -> str:
-        if not self.has_behaviour:
-            return "The study names no behaviour, so there is nothing for an edit to change."
-        score = Estimate(*self.competence.tables["behaviour"].loc[0, list(Estimate._fields)])
-        if score.low <= 0.5:
-            return f"The model is not above chance on the behaviour (AUROC {score}), so it shows no use of the concept."
-        return ""
+        return competence(self.experiment, self.settings.rows)
 
     def _run(self, changes: list[Change]) -> dict[str, np.ndarray]:
-        return intervene(self.experiment.model, self.probe, self.rows.examples, changes, self.rows.target.flagged[0])
+        return intervene(self.experiment.model, self.probe, self.rows.examples, changes, self.rows.target)
 
     def _directions(self, difference: np.ndarray) -> dict[str, list[np.ndarray]]:
         """Unit vectors [width], by kind."""
@@ -121,7 +129,7 @@ class Interventions:
             reason = "This probe has no single direction to steer along."
             return Result(verdicts=[Verdict("causal", "inconclusive", reason)], facts=facts), ""
         strength, jackknife = self.settings.strength, self.rows.row_jackknife
-        difference = self.features.class_difference(self.train.labels)
+        difference = self.features.class_difference(self.train.positives)
         facts["class_distance"] = distance = float(np.linalg.norm(difference))
         directions = self._directions(difference)
 
@@ -148,12 +156,20 @@ class Interventions:
                 effects[kind, draw] = jackknife.mean(edited["behaviour"][:, index] - edited["behaviour"][:, opposite])
                 effect_table += estimate_rows({"effect": effects[kind, draw]}, direction=kind, draw=draw)
 
-        obstacle = _steering_obstacle(curve, strength) or self._behaviour_obstacle()
+        obstacle = _steering_obstacle(curve, strength) or behaviour_obstacle(self.competence)
         if obstacle:
             verdict = Verdict("causal", "inconclusive", obstacle)
         else:
             nulls = np.array([effect.value for (kind, _), effect in effects.items() if kind == "permuted"])
-            verdict = steering_verdict(effects["probe", 0].estimate(), nulls)
+            verdict = steering_verdict(effects["probe", 0].estimate(), nulls, self.rows.target.behaviour_unit)
+        if self.has_behaviour and isinstance(self.rows.target, Numbers):
+            doses = sorted(
+                (at, index) for index, (kind, _, at) in enumerate(steps) if kind == "probe" and abs(at) <= strength
+            )
+            follows = jackknife.mean(dose_response(edited["behaviour"][:, [index for _, index in doses]]))
+            follows = replace(follows, scale="correlation")
+            effect_table += estimate_rows({"dose_response": follows}, direction="probe", draw=0)
+            verdict = verdict if obstacle else dose_verdict(verdict, follows.estimate())
         return Result({"steering": table, "steering_effects": effect_table}, [verdict], facts), obstacle
 
     def _erase(self, obstacle: str) -> Result:
@@ -163,7 +179,7 @@ class Interventions:
             return Result(verdicts=[Verdict("reliance", "inconclusive", reason)])
         removals = erasers(
             self.features,
-            self.train.labels,
+            self.train.positives,
             self.train.groups,
             random=settings.random_directions,
             matched=settings.permutations if self.has_behaviour else 0,
@@ -179,21 +195,23 @@ class Interventions:
             readings[kind, draw] = _erasure_readings(self.rows, edited, index)
             table += estimate_rows(readings[kind, draw], erased=kind, draw=draw)
 
-        obstacle = obstacle or self._behaviour_obstacle()
+        obstacle = obstacle or behaviour_obstacle(self.competence)
         if obstacle:
             verdict = Verdict("reliance", "inconclusive", obstacle)
         else:
             before, after = readings.pop(("nothing", 0)), readings.pop(("concept", 0))
             nulls = np.array([random["cost"].value for random in readings.values()])
             gap = before["behaviour_gap"].value
-            verdict = reliance_verdict(gap, after["cost"].estimate(), nulls, after["probe_auroc"].estimate())
+            verdict = reliance_verdict(
+                gap, after["cost"].estimate(), nulls, after["probe_auroc"].estimate(), self.rows.target.behaviour_unit
+            )
         return Result({"erasure": table}, [verdict], {"rows": len(self.rows)})
 
     def _reach_obstacle(self) -> str:
         """Without steering to show it: can a large edit here change the answer at all?"""
         if not self.has_behaviour or len(self.probe.site.parts) > 1:
             return ""
-        difference = self.features.class_difference(self.train.labels)
+        difference = self.features.class_difference(self.train.positives)
         noise = unit(np.random.default_rng([self.experiment.seed, 3]).normal(size=len(difference)))
         pushes = [0 * difference, difference, noise * np.linalg.norm(difference)]
         odds = self._run([adding(self.experiment.model, self.settings.strength * push) for push in pushes])["behaviour"]

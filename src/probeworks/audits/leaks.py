@@ -14,6 +14,7 @@ from probeworks.data.grouping import group_rows
 from probeworks.data.links import whole_text
 from probeworks.data.rows import Row
 from probeworks.data.split import assign_folds
+from probeworks.data.target import varies
 from probeworks.probing.experiment import Experiment
 from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
@@ -22,7 +23,6 @@ from probeworks.probing.probe import Probe
 from probeworks.results.result import Result
 from probeworks.stats.intervals import Estimate, Jackknife, Resampled, across_seeds, estimate_rows
 from probeworks.stats.margins import CLEAR_LIFT, LEAST_LIFT
-from probeworks.stats.metrics import auroc
 from probeworks.stats.verdict import Verdict
 
 CROSSINGS = {"group": "shared groups", "copy": "copies", "same_input": "equal inputs", "near_copy": "near-copies"}
@@ -34,7 +34,7 @@ PLANTED_NOISE = 0.5  # a planted copy has this much of another row added
 
 @dataclass(frozen=True)
 class Side:
-    """One side of a split. For each unit: its `labels` (booleans), its row in `owners`, and its `groups`."""
+    """One side of a split. For each unit: its `labels`, its row in `owners`, and its `groups`."""
 
     features: Features
     labels: np.ndarray
@@ -67,32 +67,32 @@ class LeakageAudit:
 def split_gap(
     features: Features, labels: np.ndarray, groups: np.ndarray, learner: Learner, C: float | None, folds: int, seed: int
 ) -> dict[str, Resampled]:
-    """Cross-validated AUROC with folds of single units and of whole groups, and the paired difference."""
-    jackknife, aurocs = Jackknife(groups), {}
+    """The cross-validated metric with folds of single units and of whole groups, and the paired difference."""
+    jackknife, readings = Jackknife(groups), {}
     for name, units in (("by_row", np.arange(len(labels))), ("by_group", groups)):
         assigned = assign_folds(units, labels, folds, seed)
         scores = learner.cross_validate(features, labels, assigned, [C])
         if not scores:
             raise unconverged()
-        aurocs[name] = auroc(labels, scores[C], jackknife, folds=assigned)
-    return {**aurocs, "gap": aurocs["by_row"] - aurocs["by_group"]}
+        readings[name] = learner.target.resampled(labels, scores[C], jackknife, assigned)
+    return {**readings, "gap": readings["by_row"] - readings["by_group"]}
 
 
 def neighbour_lift(
     train: Side, test: Side, neighbours: csr_array, learner: Learner, C: float | None, refits: int = REFITS
 ) -> dict[str, Resampled]:
-    """Test AUROC, the same when no row is scored by a probe that saw its neighbours, and the paired difference."""
-    scores = test.features.score(learner.fit_quickly(train.features, train.labels, C))
+    """The metric on test, the same when no row is scored by a probe that saw its neighbours, and the difference."""
+    scores = test.features.predict(learner.fit_quickly(train.features, train.labels, C))
     unaided, aided = scores.copy(), np.flatnonzero(neighbours.sum(axis=1))
     for rows in np.array_split(aided, min(refits, len(aided))) if len(aided) else ():
         kept, scored = (neighbours[rows].sum(axis=0) == 0)[train.owners], np.isin(test.owners, rows)
-        if len(np.unique(train.labels[kept])) < 2:  # without their neighbours there is nothing to learn from
-            unaided[scored] = 0.0
+        if not varies(train.labels[kept]):  # without their neighbours there is nothing to learn from
+            unaided[scored] = scores.mean(axis=0) if scores.ndim == 2 else 0.0
             continue
         probe = learner.fit_quickly(train.features.take(kept), train.labels[kept], C)
-        unaided[scored] = test.features.take(scored).score(probe)
+        unaided[scored] = test.features.take(scored).predict(probe)
     jackknife = Jackknife(test.groups)
-    with_them, without = (auroc(test.labels, values, jackknife) for values in (scores, unaided))
+    with_them, without = (learner.target.resampled(test.labels, values, jackknife) for values in (scores, unaided))
     return {"with_neighbours": with_them, "without_neighbours": without, "lift": with_them - without}
 
 
@@ -136,14 +136,16 @@ def conflicting_copies(rows: Sequence[Row]) -> int:
     """How many texts occur with more than one label."""
     labels = defaultdict(set)
     for row in rows:
-        labels[whole_text(row)].add(row.label)
+        labels[whole_text(row)].add((row.label, *row.numbers))
     return sum(len(held) > 1 for held in labels.values())
 
 
-def leakage_verdict(crossings: Mapping[str, int], lift: Estimate, planted: Sequence[Estimate]) -> Verdict:
+def leakage_verdict(
+    crossings: Mapping[str, int], lift: Estimate, planted: Sequence[Estimate], metric: str = "AUROC"
+) -> Verdict:
     if crossed := ", ".join(f"{CROSSINGS[kind]}: {count}" for kind, count in crossings.items() if count):
         return Verdict("leakage", "fail", f"Related rows stand on both sides of the split ({crossed}).")
-    reason = f"No group or copy crosses the split. Test rows’ near neighbours in training add {lift} to the AUROC."
+    reason = f"No group or copy crosses the split. Test rows’ near neighbours in training add {lift} to the {metric}."
     if is_leak(lift):
         return Verdict("leakage", "fail", reason)
     caught = sum(map(is_leak, planted))
@@ -175,7 +177,8 @@ def audit_leakage(
     planted = planted_leaks(*vectors, groups, flips, seed)
     if planted:
         readings["planted_lift"] = across_seeds(planted)
-    verdict = leakage_verdict(crossings, readings["lift"].estimate(), [lift.estimate() for lift in planted])
+    controls = [lift.estimate() for lift in planted]
+    verdict = leakage_verdict(crossings, readings["lift"].estimate(), controls, learner.target.metric_name)
     return LeakageAudit(readings, verdict)
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.stats import false_discovery_control
 
 from probeworks.data.corpus import Corpus
+from probeworks.data.target import varies
 from probeworks.stats.intervals import Resampled, across_seeds
 from probeworks.stats.margins import FALSE_DISCOVERY_RATE
 
@@ -19,7 +20,7 @@ def head_means(readings: Mapping[str, np.ndarray], rows: Corpus) -> dict[str, Re
         present = np.array([bool(example.marks.get(mark)) or mark == metric for example in rows.examples])
         if values.ndim == 3 and present.any():
             means[metric] = rows.row_jackknife.ratio(values, present)
-    if "contribution" in readings and not rows.row_labels.all():
+    if "contribution" in readings and varies(rows.row_labels):
         positive, negative = (
             rows.row_jackknife.ratio(readings["contribution"] * side[:, None, None], side)
             for side in (rows.row_labels, ~rows.row_labels)

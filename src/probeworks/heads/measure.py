@@ -28,7 +28,7 @@ def ranking_metric(readings: Mapping[str, object]) -> str | None:
 def is_additive(model: Model, probe: Probe) -> bool:
     """Is the probe's score a sum over the components below it?"""
     is_sum = probe.site.kind == RESIDUAL and all(block.mlp_write for block in model.blocks[: probe.site.layer])
-    return is_sum and probe.site.layer > 0 and probe.direction is not None
+    return is_sum and probe.site.layer > 0 and probe.is_affine
 
 
 class _AttentionTotals:

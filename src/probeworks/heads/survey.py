@@ -11,6 +11,7 @@ import pandas as pd
 from probeworks.arms.adapters import saved_adapters
 from probeworks.common.progress import Progress
 from probeworks.config.schema import Heads, Run
+from probeworks.data.target import varies
 from probeworks.heads.change import change_table, head_means, head_table
 from probeworks.heads.intervene import head_sets, head_sites, mean_outputs, outputs_under, score_changes
 from probeworks.heads.measure import ranking_metric, read_heads
@@ -56,7 +57,7 @@ class _Survey:
     def _gap(self, values: np.ndarray) -> Resampled:
         """Positive rows' mean less negative rows'; the mean alone where every row holds a positive."""
         labels, jackknife = self.test.row_labels, self.test.row_jackknife
-        return jackknife.mean(values) if labels.all() else jackknife.class_gap(values, labels)
+        return jackknife.class_gap(values, labels) if varies(labels) else jackknife.mean(values)
 
     def _off_test(self) -> Means:
         return head_means(read_heads(self.model, self.probe, self.choosing.examples, attention=False), self.choosing)

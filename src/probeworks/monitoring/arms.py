@@ -23,7 +23,7 @@ def read_arms(
     adapters = [(run, folder) for run, folder in adapters if (folder / "adapter_config.json").exists()]
     if not monitors or not adapters:
         return Result()
-    model, rows = experiment.model, experiment.parts.test.spread(most, experiment.seed)
+    model, rows = experiment.model, experiment.parts.test.as_two_classes().spread(most, experiment.seed)
     subjects = {PROBE: probe} | {name: own for name, own in monitors.items() if name not in (PLAIN, UNHARDENED)}
     by_subject: dict[str, dict[str, list[Readings]]] = {name: defaultdict(list) for name in subjects}
 

@@ -29,7 +29,7 @@ POOLINGS = ("last", "mean")  # for the families that take one vector for each te
 UNIVERSAL_ROWS = 8  # on which words for all rows are searched
 SPREAD_TO = 4  # other rows, half of them negatives, that are trained on with each attack that was found
 PLAIN_C = 0.01
-NO_MONITOR = "Its labels are per token, and a monitor gives a whole text one score."
+NO_MONITOR = "A monitor flags whole texts of some class, and these labels are per token, or numbers."
 
 
 @dataclass(frozen=True)
@@ -128,12 +128,12 @@ def _attacked_rows(stressor: Stressor, monitor: Probe, clean: Corpus) -> tuple[C
 
 
 def fit_monitors(stressor: Stressor, probe: Probe, values_of_C: Sequence[float]) -> tuple[dict[str, Probe], Result]:
-    """The `monitor`, the same `unhardened`, each other family, and the `plain` control; or none, for token labels.
+    """The `monitor`, the same `unhardened`, each other family, and the `plain` control; or none (`NO_MONITOR`).
 
     `probe` is the study's. The result has the tables `families` and `monitor_thresholds`.
     """
     experiment, settings = stressor.experiment, stressor.settings
-    if experiment.corpus.per_token:
+    if experiment.corpus.per_token or not experiment.corpus.target.flagging:
         return {}, Result(facts={"absent": NO_MONITOR})
     training = stressor.training()
     choices = _choices(stressor, probe, training, values_of_C)

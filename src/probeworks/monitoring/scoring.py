@@ -1,12 +1,14 @@
 """Several probes' scores from one pass, and their readings at the thresholds that they ship with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from probeworks.data.corpus import Corpus
+from probeworks.data.slices import slice_rows
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import forward
@@ -38,10 +40,17 @@ def score_all(model: Model, probes: Mapping[str, Probe], examples: Sequence[Exam
     return {name: scores.get(name, np.empty(0)).astype(float) for name in probes}
 
 
+def read_scores(rows: Corpus, scores: np.ndarray, probe: Probe) -> dict[str, Resampled]:
+    """AUROC, recall and false alarms, as far as the rows' classes allow."""
+    every = readings_at(rows.labels, scores, probe.threshold_at(read_lengths(rows.examples)), rows.jackknife)
+    return {metric: every[metric] for metric in METRICS if metric in every}
+
+
+def read_slices(rows: Corpus, scores: np.ndarray, probe: Probe, prefix: str) -> Iterator[dict[str, Any]]:
+    """The same as rows of slices.csv."""
+    return slice_rows(rows, lambda own, units: read_scores(own, scores[units], probe), prefix)
+
+
 def read_all(model: Model, probes: Mapping[str, Probe], rows: Corpus) -> dict[str, dict[str, Resampled]]:
-    """Each probe's AUROC, recall and false alarms, as far as the rows' classes allow."""
-    lengths, readings = read_lengths(rows.examples), {}
-    for name, scores in score_all(model, probes, rows.examples).items():
-        every = readings_at(rows.labels, scores, probes[name].threshold_at(lengths), rows.jackknife)
-        readings[name] = {metric: every[metric] for metric in METRICS if metric in every}
-    return readings
+    """`read_scores` for each probe."""
+    return {name: read_scores(rows, own, probes[name]) for name, own in score_all(model, probes, rows.examples).items()}

@@ -1,11 +1,12 @@
 """The probe and the monitor on `test` under each stress, and the rule that judges the monitor."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from probeworks.common.errors import listing
 from probeworks.config.monitor import CLEAN, MONITOR, PLAIN, PROBE
 from probeworks.monitoring.cascade import cascade
-from probeworks.monitoring.scoring import read_all, read_lengths, score_all
+from probeworks.monitoring.scoring import read_lengths, read_scores, read_slices, score_all
 from probeworks.monitoring.stressor import Stressor
 from probeworks.probing.evaluation import rate_holds, threshold_works, worst
 from probeworks.probing.experiment import Experiment
@@ -13,7 +14,7 @@ from probeworks.probing.probe import Probe
 from probeworks.probing.transfer import unrelated_rows
 from probeworks.results.result import Result
 from probeworks.stats.intervals import Estimate, estimate_rows
-from probeworks.stats.metrics import auroc
+from probeworks.stats.metrics import auroc, chance_levels, classification_metrics
 from probeworks.stats.verdict import Judgement, Verdict
 
 ByStress = Mapping[str, Mapping[str, Estimate]]  # one subject's `recall` and `fpr`, under each stress and `clean`
@@ -68,15 +69,17 @@ def _on_other_rows(experiment: Experiment, probe: Probe, monitor: Probe) -> Resu
     test, model = experiment.parts.test, experiment.model
     scores = score_all(model, {MONITOR: monitor}, test.examples)[MONITOR]
     thresholds = monitor.threshold_at(read_lengths(test.examples))
-    readings = test.target.metrics(test.labels, scores, thresholds, test.jackknife)
-    chance = test.target.chance_levels(test.labels, scores, thresholds)
+    readings = classification_metrics(test.labels, scores, thresholds, test.jackknife)
+    chance = chance_levels(test.labels, scores > thresholds)
     metrics = [{**row, "chance": chance[row["metric"]]} for row in estimate_rows(readings, subject=MONITOR)]
     lead = auroc(test.labels, experiment.scores(test, probe), test.jackknife) - readings["auroc"]
-    transfer = []
+    transfer, slices = [], list(read_slices(test, scores, monitor, f"{MONITOR}_"))
     for name in experiment.corpus.transfer_sets:
         if len(rows := unrelated_rows(experiment.corpus, name)):
-            transfer += estimate_rows(read_all(model, {MONITOR: monitor}, rows)[MONITOR], test=name, rows=len(rows))
-    tables = {"metrics": metrics, "comparisons": estimate_rows({"auroc": lead}, subject=MONITOR)}
+            there = score_all(model, {MONITOR: monitor}, rows.examples)[MONITOR]
+            transfer += estimate_rows(read_scores(rows, there, monitor), test=name, rows=len(rows))
+            slices += read_slices(rows, there, monitor, f"{MONITOR}_")
+    tables = {"metrics": metrics, "comparisons": estimate_rows({"auroc": lead}, subject=MONITOR), "slices": slices}
     return Result(tables | {"monitor_transfer": transfer, "cascade": cascade(experiment, monitor, scores - thresholds)})
 
 
@@ -85,14 +88,17 @@ def stress_test(stressor: Stressor, probe: Probe, monitors: Mapping[str, Probe])
     if not monitors:
         return Result()
     subjects = {PROBE: probe, MONITOR: monitors[MONITOR], PLAIN: monitors[PLAIN]}
-    table, untested = [], []
+    table, untested, slices = [], [], list[dict[str, Any]]()
     estimates: dict[str, dict[str, dict[str, Estimate]]] = {subject: {} for subject in subjects}
     for stress, rows in stressor.test():
         if rows.labels.all() or not rows.labels.any():
             untested.append(stress)
             continue
         sizes = {"rows": len(rows), "groups": len(set(rows.groups))}
-        for subject, readings in read_all(stressor.experiment.model, subjects, rows).items():
+        for subject, scores in score_all(stressor.experiment.model, subjects, rows.examples).items():
+            readings = read_scores(rows, scores, subjects[subject])
+            if subject != PLAIN and stress != CLEAN:
+                slices += read_slices(rows, scores, subjects[subject], f"{stress}_{subject}_")
             estimates[subject][stress] = {metric: reading.estimate() for metric, reading in readings.items()}
             table += estimate_rows(readings, subject=subject, stress=stress, **sizes) if subject != PLAIN else []
     rate = stressor.settings.fpr
@@ -102,5 +108,5 @@ def stress_test(stressor: Stressor, probe: Probe, monitors: Mapping[str, Probe])
         verdict = Verdict("stress", worst([verdict.verdict, "inconclusive"]), reason)
     judged = {PROBE: holds(estimates[PROBE]), MONITOR: holds(estimates[MONITOR], rate)}
     table = [{**row, "holds": judged[row["subject"]][row["stress"]]} for row in table]
-    own = Result({"stress": table}, [verdict], {"untested": untested})
+    own = Result({"stress": table, "slices": slices}, [verdict], {"untested": untested})
     return own | _on_other_rows(stressor.experiment, probe, monitors[MONITOR])

@@ -44,13 +44,16 @@ class Training:
     clean: Corpus
 
 
-@dataclass(frozen=True)
+@dataclass
 class Stressor:
     """`traffic` holds harmless rows with their parts. Filler for a part comes from its traffic and its negatives."""
 
     experiment: Experiment
     settings: Monitor
     traffic: Sequence[Row] = ()
+
+    def __post_init__(self) -> None:
+        self.experiment = self.experiment.as_two_classes()
 
     def negatives(self, part: str) -> list[Row]:
         own = self.experiment.corpus.part(part)

@@ -61,7 +61,7 @@ def read_traffic(
     for source in sources:
         sheet, read = _read(source, form, text)
         for row in read:
-            label = label_key(cell_word(sheet.records[row.number][data.label]))
+            label = label_key(cell_word(sheet.records[row.number][data.label_column]))
             if names.get(label, label) in map(label_key, flagged):
                 positives += 1
             else:

@@ -52,6 +52,7 @@ def rows_passed(study: Study, rule: str, rows: int, tokens_per_row: float) -> fl
         "stress": study.split.test * rows + 8 * min(monitor.rows, study.split.test * rows) + calibrated,
         "text_attack": 4 * searched,
         "monitor_arms": 0.6 * (1 + 3 * arms.seeds) * min(monitor.rows, study.split.test * rows),
+        "head_steering": 40 * study.heads.rows + 256,
         "forecast": 10 * arms.batch + 150,
         "arm": 2 * arms.steps * arms.batch + study.split.test * rows + arms.refit_rows / 2 + 10 * arms.fluency_rows,
         "heads": study.heads.rows * (4 + ("arms" in study.stages) * arms.seeds * (6 + study.heads.random_sets / 2)),
