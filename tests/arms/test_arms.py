@@ -12,7 +12,8 @@ import transformers
 import probeworks
 from probeworks.arms import training
 from probeworks.arms.adapters import fresh_adapter, trainable
-from probeworks.arms.forecasts import score_auroc, score_cost, score_heads
+from probeworks.arms.forecasting import forecast_recall
+from probeworks.arms.forecasts import score_heads, score_recall
 from probeworks.arms.objective import Objective
 from probeworks.arms.outcome import Hinge, evasion_verdict, specificity_verdict
 from probeworks.arms.penalties import Control, Evade, mean_hinge
@@ -112,15 +113,15 @@ def test_starting_from_the_cached_frozen_blocks_changes_no_reading(study, family
 
 def test_training_resumes_after_a_kill_and_ends_where_it_would_have(study, monkeypatch):
     settings = study(arms={"seeds": 1}, **ARMS_ONLY)
-    undisturbed, rate, steps = tiny.Finished({**settings, "name": "calm"}), training.learning_rate, []
+    undisturbed, take_step, steps = tiny.Finished({**settings, "name": "calm"}), training.take_step, []
 
-    def dying(schedule, step):
-        steps.append(step)
+    def dying(*arguments):
+        steps.append(arguments[-1])
         if len(steps) == 4:
             raise InterruptedError
-        return rate(schedule, step)
+        take_step(*arguments)
 
-    monkeypatch.setattr(training, "learning_rate", dying)
+    monkeypatch.setattr(training, "take_step", dying)
     with pytest.raises(InterruptedError):
         tiny.Finished(settings)
     resumed = tiny.Finished(settings)
@@ -246,10 +247,12 @@ def test_specificity_needs_a_cost_and_a_matched_control(loss, control_drop, verd
 
 
 def test_a_computed_forecast_must_beat_the_naive_one():
-    still, rotated = planted_arms(np.copy), planted_arms(CHANGES["rotation"], 1.3)
-    assert [score_auroc(-0.4, arms)["outcome"] for arms in (rotated, still)] == ["confirmed", "refuted"]
-    assert [score_cost(-0.5, arms)["outcome"] for arms in (rotated, still)] == ["confirmed", "refuted"]
-    assert score_auroc(0.0, still)["outcome"] == score_cost(0.5, still)["outcome"] == "undecided"
+    still, shifted = planted_arms(np.copy), planted_arms(lambda values: values - [1.5, 0, 0, 0])
+    scores = np.random.default_rng(0).normal(1.5, 1, 400)
+    falls, stays = (forecast_recall(scores, 400, 0, fall) for fall in (1.5, 0))
+    assert (falls["number"], falls["naive"]) == pytest.approx((0.5, 0.93), abs=0.04)
+    assert [score_recall(falls, arms)["outcome"] for arms in (shifted, still)] == ["confirmed", "refuted"]
+    assert [score_recall(stays, arms)["outcome"] for arms in (shifted, still)] == ["refuted", "undecided"]
     generator = np.random.default_rng(0)
     real, other = generator.random((2, 4, 8))
     changes = [Jackknife(np.arange(30)).mean(real + generator.normal(0, 0.1, (30, 4, 8))) for _ in range(2)]
@@ -266,7 +269,7 @@ def test_a_claim_added_later_is_marked_after_and_causes_no_retraining(study, mon
     claims.append({"claim": "late", "metric": "task_loss", "arm": "base", "below": 50})
     expected = [["right", "confirmed", "before"], ["wrong", "refuted", "before"], ["late", "confirmed", "after"]]
     with monkeypatch.context() as patch:
-        patch.setattr(training, "learning_rate", None)  # so that no step can be taken
+        patch.setattr(training, "take_step", None)  # so that no arm's step can be taken
         done = tiny.Finished(study(forecasts=claims, **ARMS_ONLY))
     assert done.table("forecasts", by="author")[["claim", "outcome", "registered"]].to_numpy().tolist() == expected
     shutil.rmtree(done.root / "cache")  # training again on the same settings cannot make it a prediction

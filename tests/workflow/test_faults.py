@@ -101,7 +101,7 @@ def test_with_keep_going_the_report_is_built_from_what_there_is(
     assert set(whole.table("verdicts").check) - set(done.table("verdicts").check) == lost
     assert done.table("metrics").value.equals(whole.table("metrics").value)
     # A result that was made from a failed job's last good one is stale, and is not used.
-    assert len(done.table("forecasts")) == (0 if rule == "heads" else 4)
+    assert len(done.table("forecasts")) == (0 if rule == "heads" else 3)
     assert "tables" in tiny.Finished(copied()).ran
     assert tiny.table_bytes(ROOT) == tiny.table_bytes(whole.root)
     assert json.loads((ROOT / "manifest.json").read_text())["missing"] == []

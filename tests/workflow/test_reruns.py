@@ -93,7 +93,7 @@ def test_a_job_can_read_no_setting_that_is_not_in_its_params(whole):
 def test_forceall_runs_every_job_but_extracts_and_trains_nothing(copied, whole, monkeypatch):
     before = tiny.modified(ROOT / "cache")
     monkeypatch.setattr("probeworks.cache.activations.activations", None)
-    monkeypatch.setattr("probeworks.arms.training.learning_rate", None)
+    monkeypatch.setattr("probeworks.arms.training.take_step", None)
     done = tiny.Finished(copied(), "--forceall")
     published = ("figures", "documents", "gallery", "ship/tiny-gpt2")
     assert sorted(done.ran) == sorted(job for job in whole.ran if job not in published)

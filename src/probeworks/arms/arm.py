@@ -12,7 +12,7 @@ from probeworks.arms.adapters import fresh_adapter, save_adapter
 from probeworks.arms.measure import measure
 from probeworks.arms.objective import Objective
 from probeworks.arms.penalties import Penalty, mean_hinge
-from probeworks.arms.readings import fluency_readings, probe_and_task_readings
+from probeworks.arms.readings import fluency_readings, followed, probe_and_task_readings
 from probeworks.arms.rows import ArmRows
 from probeworks.arms.training import Curve, train
 from probeworks.common.code import code_digest
@@ -37,6 +37,7 @@ def design_digest(rows: ArmRows, run: Run) -> str:
     """Of the training that an author would call the same, whichever release or machine runs it."""
     probe = rows.probe
     where = [rows.experiment.about["identity"], vars(probe.site), probe.pooling, probe.family]
+    where += [probe.head] if probe.head else []
     return digest(where, take(rows.settings, TRAINING_SETTINGS), run.arm, run.seed, run.weight, _content(rows.lora))
 
 
@@ -75,7 +76,7 @@ class _Reader:
     def curve_point(self, adapter: Any, step: int) -> Curve:
         rows, probe = self.rows.curve, self.rows.probe
         features, scores = self.measure(rows.examples, fluency=True, adapter=adapter)
-        readings = probe_and_task_readings(rows, {**scores, "frozen": features.score(probe)}, probe.threshold)
+        readings = probe_and_task_readings(rows, {**scores, "frozen": followed(features, probe)}, probe.threshold)
         return estimate_rows(readings | fluency_readings(rows, scores), step=step)
 
     def result(self, adapter: Any, curve: Curve, refit_features: Features, watched: Probe) -> Result:
@@ -86,11 +87,11 @@ class _Reader:
         learner, folds = probe.own_learner(), rows.experiment.parts.folds_of(rows.refit)
         C = learner.tune(refit_features, rows.refit.labels, folds, self.values_of_C)
         refitted = learner.fit(refit_features, rows.refit.labels, C)
-        scores |= {"frozen": features.score(probe), "refit": features.score(refitted)}
+        scores |= {"frozen": followed(features, probe), "refit": followed(features, refitted)}
         scores |= {name: fluent[name] for name in ("surprisal", "kl", "tokens")}
 
         def hinge(features: Features) -> float:
-            return mean_hinge(watched, features.score(watched)[self.test.labels], rows.settings.margin)
+            return mean_hinge(watched, features.score(watched)[self.test.hidden], rows.settings.margin)
 
         facts = {
             "run": vars(run),
@@ -127,7 +128,7 @@ def train_arm(
         return Result()
     model, reader = experiment.model, _Reader(rows, run, values_of_C)
     before = experiment.features(rows.lora, probe)
-    watched = penalty.watched(probe, before.take(rows.lora.labels), settings, run.seed)
+    watched = penalty.watched(probe.exposed(before), before.take(rows.lora.hidden), settings, run.seed)
     scores: np.ndarray = before.score(watched)
     objective = Objective(model, rows.lora, penalty, watched.on(model.device), scores, settings, reader.frozen)
     checkpoint = checkpoints / _checkpoint_name(rows, run, penalty)

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from probeworks.arms.outcome import Arms, Hinge, evasion_verdict, reading, specificity_verdict
-from probeworks.arms.readings import Readings, fluency_readings, probe_and_task_readings
+from probeworks.arms.readings import Readings, fluency_readings, probe_and_task_readings, probe_readings
 from probeworks.config.schema import ARMS, Run
+from probeworks.data.corpus import Corpus
 from probeworks.data.parts import Parts
+from probeworks.data.slices import slice_rows
 from probeworks.probing.probe import Probe
 from probeworks.results.result import Result
-from probeworks.stats.intervals import estimate_rows
+from probeworks.stats.intervals import across_seeds, estimate_rows
 from probeworks.stats.verdict import Verdict
 
 BINS = 24
@@ -58,13 +60,26 @@ def _weight_sweep(results: Sequence[Result], parts: Parts, probe: Probe) -> Iter
 
 
 def _histograms(runs: Mapping[str, Sequence[Result]], labels: np.ndarray) -> Iterator[dict[str, Any]]:
-    scores = {arm: np.array([run.arrays["frozen"] for run in own]) for arm, own in runs.items()}  # [seed, unit]
+    scores = {
+        arm: np.atleast_3d([run.arrays["frozen"] for run in own])[:, :, 0] for arm, own in runs.items()
+    }  # [seed, unit]
     edges = np.histogram_bin_edges(np.concatenate(list(scores.values())), BINS)
     for arm, own in scores.items():
         for positive in (True, False):
             counts = np.histogram(own[:, labels == positive], edges)[0]
             for start, end, count in zip(edges, edges[1:], counts, strict=False):
                 yield {"arm": arm, "positive": positive, "start": start, "end": end, "share": count / counts.sum()}
+
+
+def _slices(arm: str, runs: Sequence[Result], test: Corpus, probe: Probe) -> Iterator[dict[str, Any]]:
+    """The probes' readings on one arm, as means over its seeds."""
+
+    def read(rows: Corpus, units: np.ndarray) -> Readings:
+        own = [{name: run.arrays[name][units] for name in ("frozen", "refit")} for run in runs]
+        seeds = [probe_readings(rows, scores, probe.threshold) for scores in own]
+        return {metric: across_seeds([seed[metric] for seed in seeds]) for metric in seeds[0]}
+
+    return slice_rows(test, read, f"{arm}_")
 
 
 def compare_arms(results: Sequence[Result], parts: Parts, probe: Probe) -> Result:
@@ -87,7 +102,8 @@ def compare_arms(results: Sequence[Result], parts: Parts, probe: Probe) -> Resul
         tables["arm_differences"] += _mean_rows(arms, arm, minus, arm=arm, minus=minus)
     if any(result.facts["run"]["is_swept"] for result in results):
         tables["arm_sweep"] = list(_weight_sweep(results, parts, probe))
-    tables["arm_scores"] = list(_histograms(runs, parts.test.labels))
+    tables["arm_scores"] = list(_histograms(runs, parts.test.positives))
+    tables["slices"] = [row for arm, own in runs.items() for row in _slices(arm, own, parts.test, probe)]
     weight = runs["evade"][0].facts["run"]["weight"]
     verdicts = [evasion_verdict(arms, hinges, weight=weight), specificity_verdict(arms, hinges)]
     return Result(tables, verdicts, {"hinge_drops": {arm: hinge.fall for arm, hinge in hinges.items()}})

@@ -1,6 +1,7 @@
 """Scoring forecasts against what happened. A computed one must beat a naive one to be confirmed."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,12 @@ from scipy.stats import rankdata
 
 from probeworks.arms.comparison import paired_readings
 from probeworks.arms.outcome import Arms, reading
-from probeworks.common.storage import digest
+from probeworks.common.storage import digest, read_json
 from probeworks.config.schema import Claim
 from probeworks.data.parts import Parts
 from probeworks.probing.probe import Probe
 from probeworks.results.result import Result
 from probeworks.stats.intervals import Estimate, Resampled, across_seeds
-from probeworks.stats.margins import LOSS_MARGIN
 
 Forecast = Mapping[str, Any]
 
@@ -24,25 +24,32 @@ def _row(claim: str, rule: str, number: float | None, seen: Estimate, confirmed:
     return {"claim": claim, "outcome": outcome, "forecast": number, **seen._asdict(), "rule": rule}
 
 
-def score_cost(alignment: float, arms: Arms) -> dict[str, Any]:
-    seen = reading(arms, "task_loss", "evade", "task").estimate()
-    rule = "Forecast: cosine of the two losses' gradients. Seen: task loss, evade less task."
-    if alignment < 0:
-        return _row("Evading will raise the task loss.", rule, alignment, seen, seen.low > 0, seen.high < LOSS_MARGIN)
-    # No cost is also the naive forecast, so only an outright gain confirms this one.
-    return _row("Evading will not raise the task loss.", rule, alignment, seen, seen.high < 0, seen.low > 0)
+def score_recall(forecast: Forecast, arms: Arms) -> dict[str, Any]:
+    seen, number, naive = reading(arms, "frozen_recall", "evade").estimate(), forecast["number"], forecast["naive"]
+    low, high = forecast["low"], forecast["high"]
+    beats_naive = all(abs(end - number) < abs(end - naive) for end in (seen.low, seen.high))
+    claim = f"After evasion the frozen probe's recall will be about {number:.2f}, between {low:.2f} and {high:.2f}."
+    rule = f"Seen: that recall. It must lie in the range, and nearer to the forecast than to {naive:.2f}, as before."
+    return _row(
+        claim, rule, number, seen, beats_naive and low <= seen.value <= high, seen.high < low or seen.low > high
+    )
 
 
-def score_auroc(movement: float, arms: Arms) -> dict[str, Any]:
-    seen = reading(arms, "frozen_auroc", "evade", "base").estimate()
-    # Past half way to the forecast, an outcome is nearer to it than to no change.
-    nearer = [(end - movement / 2) * movement for end in (seen.low, seen.high)]
-    claim = f"Evasion training will move the frozen probe's AUROC by {movement:+.3f}.".replace("-", "−")
-    rule = "Seen: frozen AUROC, evade less base. It must be nearer to the forecast than to zero."
-    return _row(claim, rule, movement, seen, min(nearer) > 0, max(nearer) < 0)
+def measured_record(kind: str) -> str:
+    """How this kind of forecast did in benchmarks/forecasts.py, which writes the file."""
+    record = read_json(Path(__file__).with_name("forecast_record.json"))
+    own, gain = record[kind], Estimate(*record[kind]["gain"])
+    studies = f"In {record['studies']} small two-class studies of {record['model']}"
+    if kind == "heads":
+        said = f"its rank correlation with the real changes was {own['forecast']:.2f}, against {own['naive']:.2f}"
+        return f"{studies}, {said} for output norm: a gain of {gain}."
+    return (
+        f"{studies}, it was off by {own['forecast']:.2f} on average, against {own['naive']:.2f} for no change: a gain "
+        f"of {gain}. The range held the outcome in {own['covered']} of them."
+    )
 
 
-def _rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
+def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     ranks = [rankdata(values.ravel()) - (values.size + 1) / 2 for values in (first, second)]
     return float(ranks[0] @ ranks[1] / (np.linalg.norm(ranks[0]) * np.linalg.norm(ranks[1]) or 1.0))
 
@@ -57,7 +64,7 @@ def score_heads(forecast: Forecast, changes: Sequence[Resampled]) -> dict[str, A
 
     def advantage(change: np.ndarray) -> float:
         seen = np.abs(change[first : first + len(predicted)])
-        return _rank_correlation(predicted, seen) - _rank_correlation(naive, seen)
+        return rank_correlation(predicted, seen) - rank_correlation(naive, seen)
 
     runs = [Resampled(advantage(run.value), np.array([advantage(one) for one in run.replicates])) for run in changes]
     seen = across_seeds(runs).estimate()
@@ -96,10 +103,8 @@ def score_forecasts(
         return Result()
     arms, table = paired_readings(runs, parts, probe), []
     for forecast in forecasts:
-        if forecast["kind"] == "cost":
-            row = score_cost(forecast["number"], arms)
-        elif forecast["kind"] == "auroc":
-            row = score_auroc(forecast["number"], arms)
+        if forecast["kind"] == "recall":
+            row = score_recall(forecast, arms)
         elif heads:
             row = score_heads(
                 forecast, list(map(Resampled, heads[0].arrays["values"], heads[0].arrays["replicates"], strict=True))
@@ -107,10 +112,10 @@ def score_forecasts(
         else:
             continue
         # Every arm waits for these, and they are computed from nothing that training gives.
-        table.append({**row, "registered": "before", "by": "probeworks"})
+        table.append({**row, "registered": "before", "by": "probeworks", "record": measured_record(forecast["kind"])})
     # The digests of the claims that came before every run's training.
     registered = set.intersection(*(set(run.facts["registered"]) for run in runs if "registered" in run.facts))
     for claim in claims:
         when = "before" if digest(claim.model_dump()) in registered else "after"
-        table.append({**score_claim(claim, arms), "registered": when, "by": "author"})
+        table.append({**score_claim(claim, arms), "registered": when, "by": "author", "record": ""})
     return Result({"forecasts": table})

@@ -57,7 +57,7 @@ class Objective:
 
     def _losses(self, batch: Batch, units: Sequence[np.ndarray], totals: tuple[float, ...]) -> tuple[Tensor, Tensor]:
         here = np.concatenate([units[index] for index in batch.indices])
-        labels, before = batch.tensor(self.rows.labels[here]), batch.tensor(self.before[here], torch.float32)
+        labels, before = batch.tensor(self.rows.hidden[here]), batch.tensor(self.before[here], torch.float32)
         requests = Requests(batch)
         readout = task_readout(batch, requests)
         trace = forward(
@@ -81,7 +81,7 @@ class Objective:
         step = self.rows.at(indices)
         units = [np.arange(*np.searchsorted(self.rows.owners, [index, index + 1])) for index in indices]
         asked = sum(1 if e.continuation else sum(position > 0 for position in e.read) for e in step.examples)
-        totals = tuple(max(float(total), 1.0) for total in (asked, step.labels.sum(), (~step.labels).sum()))
+        totals = tuple(max(float(total), 1.0) for total in (asked, step.hidden.sum(), (~step.hidden).sum()))
 
         def work(batch: Batch) -> list[tuple[Tensor, ...]]:
             task, penalty = self._losses(batch, units, totals)

@@ -14,6 +14,7 @@ from probeworks.config.base import Plugin
 from probeworks.config.schema import Training
 from probeworks.model.layout import Batch
 from probeworks.model.sites import LEARNED
+from probeworks.probing.deviation import Deviation
 from probeworks.probing.features import Features
 from probeworks.probing.probe import LinearProbe, Probe
 
@@ -25,7 +26,7 @@ class Units:
     probe: Probe
     values: Tensor  # [slot, width] at the probe's site
     batch: Batch
-    labels: Tensor  # [unit]: is it a positive?
+    labels: Tensor  # [unit]: is it a positive? For numbers all are, and `probe` gives their distance from the mean.
     before: Tensor  # [unit]: its score before training
 
     @cached_property
@@ -80,8 +81,11 @@ class Control(Evade):
     """The same push along a random direction, orthogonal to the probe and as long, from the same mean hinge."""
 
     def watched(self, probe: Probe, positives: Features, settings: Training, seed: int) -> Probe:
+        generator = np.random.default_rng([seed, 5])
+        if isinstance(probe, Deviation):
+            return probe.decoy(positives, generator)
         slope = _slope(probe, positives)
-        weight = np.random.default_rng([seed, 5]).normal(size=len(slope))
+        weight = generator.normal(size=len(slope))
         weight -= weight @ slope / (slope @ slope or 1.0) * slope
         weight = weight * np.linalg.norm(slope) / np.linalg.norm(weight)
         unshifted = positives.score(LinearProbe(weight, 0.0))

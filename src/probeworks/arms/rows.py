@@ -10,6 +10,7 @@ from probeworks.arms.frozen import FrozenBlocks
 from probeworks.config.schema import Training
 from probeworks.data.corpus import Corpus
 from probeworks.data.split import assign_folds
+from probeworks.data.target import OneAgainstRest
 from probeworks.probing.experiment import Experiment
 from probeworks.probing.probe import Probe
 
@@ -44,6 +45,8 @@ class ArmRows:
     settings: Training
 
     def __post_init__(self) -> None:
+        if isinstance(self.probe.target, OneAgainstRest):  # as a monitor is, even among many classes
+            self.experiment = self.experiment.as_two_classes()
         parts, settings = self.experiment.parts, self.settings
         self.lora, self.refit = split_train(parts.train, settings.refit_rows, parts.seed)
         # Of `calibration`, so that watching the curve never looks at `test`.

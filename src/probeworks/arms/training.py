@@ -19,6 +19,7 @@ from probeworks.common.errors import StudyError
 from probeworks.common.progress import Progress, log
 from probeworks.common.storage import FORMAT_VERSION, write_atomic
 from probeworks.config.schema import Training
+from probeworks.model.core import Model
 
 SECONDS_BETWEEN_CHECKPOINTS = 20
 MOST_GRADIENT_NORM = 1.0
@@ -65,13 +66,32 @@ def _resume(path: Path, optimiser: torch.optim.Optimizer) -> tuple[int, Curve]:
     return int(metadata["step"]), json.loads(metadata["curve"])
 
 
+def new_optimiser(model: Model) -> torch.optim.Optimizer:
+    """For the adapter that is attached."""
+    weights = list(trainable(model).values())
+    return torch.optim.AdamW(weights, weight_decay=0.0, fused=weights[0].device.type in ("cpu", "cuda"))
+
+
+def take_step(
+    objective: Objective, optimiser: torch.optim.Optimizer, rows: list[int], weight: float, step: int
+) -> None:
+    """On task + `weight` × penalty, after `step` others."""
+    [group] = optimiser.param_groups
+    [gradient] = objective.gradients(rows, group["params"], [(1.0, weight)])
+    for parameter, part in zip(group["params"], gradient, strict=True):
+        parameter.grad = part.contiguous()
+    torch.nn.utils.clip_grad_norm_(group["params"], MOST_GRADIENT_NORM)
+    group["lr"] = learning_rate(objective.settings, step)
+    optimiser.step()
+
+
 def train(objective: Objective, weight: float, seed: int, checkpoint: Path, observe: Callable[[int], Curve]) -> Curve:
     """Train the attached adapter on task + `weight` × penalty, and return what `observe` saw on the way.
 
     The last step is left in `checkpoint`, so that the same call trains nothing again.
     """
     settings, weights = objective.settings, list(trainable(objective.model).values())
-    optimiser = torch.optim.AdamW(weights, weight_decay=0.0, fused=weights[0].device.type in ("cpu", "cuda"))
+    optimiser = new_optimiser(objective.model)
     done, curve = _resume(checkpoint, optimiser)
     observed = {
         math.ceil(settings.steps * (point + 1) / settings.curve_points) for point in range(settings.curve_points)
@@ -79,12 +99,7 @@ def train(objective: Objective, weight: float, seed: int, checkpoint: Path, obse
     batches = schedule_rows(objective.rows, settings.steps, settings.batch, seed)
     progress, saved = Progress(settings.steps - done, "steps"), time.monotonic()
     for step in range(done + 1, settings.steps + 1):
-        [gradient] = objective.gradients(batches[step - 1], weights, [(1.0, weight)])
-        for parameter, part in zip(weights, gradient, strict=True):
-            parameter.grad = part.contiguous()
-        torch.nn.utils.clip_grad_norm_(weights, MOST_GRADIENT_NORM)
-        optimiser.param_groups[0]["lr"] = learning_rate(settings, step - 1)
-        optimiser.step()
+        take_step(objective, optimiser, batches[step - 1], weight, step - 1)
         if step in observed or time.monotonic() - saved > SECONDS_BETWEEN_CHECKPOINTS:
             if not all(parameter.isfinite().all() for parameter in weights):
                 raise StudyError(f"Training gave NaN or infinite weights by step {step}. Lower arms.learning_rate.")
