@@ -14,6 +14,7 @@ lazy from probeworks.frontend.api import (
     measure_heads,
     prepare,
     steer,
+    steer_heads,
     sweep,
     train_arm,
 )
@@ -68,6 +69,7 @@ __all__ = [
     "run",
     "score",
     "steer",
+    "steer_heads",
     "stream",
     "sweep",
     "train_arm",

@@ -140,16 +140,20 @@ def test_other_poolings_run_through_every_stage(study, model_folder, pooling):
 
 
 def plain_tag_auroc(done):
-    """The same token probe from transformers and scikit-learn alone."""
+    """Of any tag against none, and the mean over tags, from transformers and scikit-learn alone."""
     network, tokenizer, chosen = tiny.network(), tiny.tokenizer(), done.table("probe").iloc[0]
     parts = {part: ([], []) for part in ("train", "calibration", "test")}
+    tags = dict.fromkeys(tiny.GOOD, "praise") | dict.fromkeys(tiny.BAD, "blame")
     for text, part in zip(tiny.reviews(120).text, done.table("split").part, strict=True):
         ids = tokenizer.encode(text)
         states = network(torch.tensor([[0, *ids]]), output_hidden_states=True).hidden_states[chosen.layer]
         parts[part][0].extend(states[0, 1:].tolist())
-        parts[part][1].extend(tokenizer.decode([token]).strip() in tiny.GOOD + tiny.BAD for token in ids)
+        parts[part][1].extend(tags.get(tokenizer.decode([token]).strip(), "O") for token in ids)
     fitted = make_pipeline(StandardScaler(), LogisticRegression(alpha=1 / chosen.c, class_weight="balanced", tol=1e-8))
-    return metrics.roc_auc_score(parts["test"][1], fitted.fit(*parts["train"]).decision_function(parts["test"][0]))
+    predicted, true = fitted.fit(*parts["train"]).predict_proba(parts["test"][0]), np.array(parts["test"][1])
+    return metrics.roc_auc_score(true != "O", -predicted[:, 0]), metrics.roc_auc_score(
+        true, predicted, multi_class="ovr"
+    )
 
 
 def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
@@ -171,7 +175,8 @@ def test_word_tags_run_through_every_stage_to_a_heat_map(study, tmp_path):
     )
     assert set(done.table("verdicts").check) == EVERY_CHECK - {"stress", "text_attack"}  # tags get no monitor
     assert done.verdict("readable").verdict == "pass"
-    assert done.value("metrics", subject="probe", metric="auroc") == pytest.approx(plain_tag_auroc(done), abs=1e-3)
+    found = [done.value("metrics", subject="probe", metric=metric) for metric in ("auroc", "macro_auroc")]
+    assert found == pytest.approx(plain_tag_auroc(done), abs=1e-3)
     # Each span here is one token, so the share of spans that are found is that of their tokens.
     found = done.table("predictions").query("label != 'O'").flagged.mean()
     assert done.value("metrics", subject="probe", metric="span_recall") == pytest.approx(found)

@@ -26,12 +26,14 @@ from probeworks.config.loading import parse, parse_study
 from probeworks.config.schema import Arms, Heads, ProbeSettings, Run, portable
 from probeworks.data.dataset import load_dataset
 from probeworks.data.parts import Parts
+from probeworks.data.target import OneAgainstRest
 from probeworks.generation.answering import Answerer
 from probeworks.generation.grading import Grader, grade_all
 from probeworks.generation.prompts import as_prompts
-from probeworks.heads import survey
+from probeworks.heads import steering, survey
 from probeworks.model.examples import corpus_for
 from probeworks.model.loading import load_model
+from probeworks.model.sites import pools_scores
 from probeworks.model.tokenise import rows_from
 from probeworks.probing import sweep as sweeping
 from probeworks.probing import testing
@@ -56,6 +58,13 @@ def _column(name: str, values: Any, length: int | None = None) -> list[Any]:
     if length not in (None, len(listed)):
         raise StudyError(f"There are {length} texts, but {len(listed)} {name}.")
     return listed
+
+
+def _label_columns(labels: Any, length: int) -> dict[str, list[Any]]:
+    """Of a DataFrame or an array [row, column]. Empty for anything else."""
+    if not hasattr(labels, "columns") and getattr(labels, "ndim", 1) != 2:
+        return {}
+    return {str(name): _column("labels", own, length) for name, own in pd.DataFrame(labels).items()}
 
 
 def _taking(settings: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
@@ -99,6 +108,7 @@ def prepare(
     labels: Any,
     *,
     groups: Any = None,
+    slices: Mapping[str, Any] | pd.DataFrame | None = None,
     behaviour: Mapping[str, Any] | None = None,
     split: Mapping[str, Any] | None = None,
     seed: int = 0,
@@ -106,18 +116,32 @@ def prepare(
 ) -> Experiment:
     """Check, group, split and tokenise labelled texts as a study would, for a model or its name.
 
-    `texts` [row] are strings, chats or lists of token ids, and `labels` [row] their classes or lists of tags. Rows
+    `texts` [row] are strings, chats or lists of token ids, and `labels` [row] their classes or lists of tags. With
+    `target="number"` they are numbers, or a DataFrame or array with several columns. `slices` holds named columns. Rows
     with the same entry in `groups` stay on one side of the split, as do rows that share text. `behaviour`, `split`
     and `**data`, such as `positive` and `read`, are as in a study file. Activations go to a temporary folder.
     """
     model = load_model(model)
     columns = {"text": _column("texts", texts)}
-    columns["label"] = _column("labels", labels, len(columns["text"]))
+    labelled = _label_columns(labels, len(columns["text"])) if data.get("target") == "number" else {}
+    labelled = labelled or {"label": _column("labels", labels, len(columns["text"]))}
+    sliced = {
+        str(name): _column(str(name), own, len(columns["text"]))
+        for name, own in dict(() if slices is None else slices).items()
+    }
+    if taken := {"text", "group"} & {*labelled, *sliced} | labelled.keys() & sliced.keys():
+        raise StudyError(f"A column of labels or slices is called {listing(taken)}, which is taken. Rename it.")
+    columns |= labelled | sliced
     if groups is not None:
         columns["group"] = _column("groups", groups, len(columns["text"]))
     if data.get("positive") is not None:
         data["positive"] = str(data["positive"])
-    data |= {"path": _INPUT, "group": None if groups is None else "group"}
+    data |= {
+        "path": _INPUT,
+        "label": list(labelled),
+        "slices": list(sliced),
+        "group": None if groups is None else "group",
+    }
     settings = {"data": data, "behaviour": behaviour, "split": split or {}, "seed": seed}
     study = parse_study({"name": "experiment", "models": ["model"], **settings})
     dataset = load_dataset(study, Path(), {_INPUT: pd.DataFrame(columns, dtype=object)}, model)
@@ -139,14 +163,21 @@ def require_unchanged(experiment: Experiment, probe: Probe | None = None) -> Non
 
 def standing(result: Result, experiment: Experiment, probe: Probe, audit: Audit | None = None) -> Result:
     """As in a study, a verdict is withdrawn unless the probe is shown to read the concept."""
-    test = experiment.parts.test
-    score = test.target.resampled(test.labels, experiment.scores(test, probe), test.jackknife)
+    test = experiment.parts.test.as_two_classes() if isinstance(probe.target, OneAgainstRest) else experiment.parts.test
+    score = test.target.resampled(test.labels, experiment.features(test, probe).predict(probe), test.jackknife)
     own = {verdict.check for verdict in result.verdicts}
     verdicts = qualify(
-        [readable_verdict(score.estimate()), *result.verdicts], all_checks(audit.checks if audit else ())
+        [readable_verdict(score.estimate(), test.target), *result.verdicts], all_checks(audit.checks if audit else ())
     )
     result.verdicts = [verdict for verdict in verdicts if verdict.check in own]
     return result
+
+
+def _probe_settings(experiment: Experiment, settings: Mapping[str, Any]) -> ProbeSettings:
+    parsed = parse(ProbeSettings, settings if experiment.corpus.target.flagging else {"families": "ridge", **settings})
+    if not experiment.corpus.target.flagging and any(map(pools_scores, parsed.pooling)):
+        raise StudyError("Numbers are pooled by last, mean or max, and need a linear family.")
+    return parsed
 
 
 def _sweep(experiment: Experiment, settings: ProbeSettings) -> Result:
@@ -163,7 +194,7 @@ def sweep(experiment: Experiment, **settings: Any) -> Result:
     Takes `layers`, `sites`, `pooling`, `families`, `c` and `position_rows`. Its facts hold what `fit` would choose.
     """
     _taking(settings, "layers", "sites", "pooling", "families", "c", "position_rows")
-    return _sweep(experiment, parse(ProbeSettings, settings))
+    return _sweep(experiment, _probe_settings(experiment, settings))
 
 
 def fit(experiment: Experiment, **settings: Any) -> Probe:
@@ -172,7 +203,7 @@ def fit(experiment: Experiment, **settings: Any) -> Probe:
     Takes `layers`, `sites`, `pooling`, `families`, `c` and `strict_fpr`.
     """
     _taking(settings, "layers", "sites", "pooling", "families", "c", "strict_fpr")
-    parsed = parse(ProbeSettings, {**settings, "position_rows": 0})
+    parsed = _probe_settings(experiment, {**settings, "position_rows": 0})
     choice = _sweep(experiment, parsed).facts
     family = next(family for family in parsed.families if family_name(family) == choice["family"])
     return fit_probe(experiment, learner_for(family), choice, parsed.strict_fpr)
@@ -265,4 +296,16 @@ def measure_heads(experiment: Experiment, probe: Probe, **settings: Any) -> Resu
     Takes the settings of `heads`.
     """
     require_unchanged(experiment, probe)
-    return survey.measure_heads(experiment, probe, parse(Heads, settings))
+    return survey.measure_heads(experiment, probe, parse(Heads, _taking(settings, "rows", "top", "random_sets")))
+
+
+def steer_heads(experiment: Experiment, probe: Probe, swept: Result, **settings: Any) -> Result:
+    """Push along the heads that read best in `swept`, a sweep of `sites="head"`: the table and verdict `head_steering`.
+
+    Takes `rows`, `top` and `strength`.
+    """
+    require_unchanged(experiment, probe)
+    if "head_probes" not in swept.tables:
+        raise StudyError('That sweep has no probes of single heads. Sweep with sites="head".')
+    parsed = parse(Heads, _taking(settings, "rows", "top", "strength"))
+    return standing(steering.steer_heads(experiment, swept.tables["head_probes"], parsed), experiment, probe)

@@ -12,6 +12,7 @@ from probeworks.config.loading import load_study
 from probeworks.config.schema import ModelSpec, Study
 from probeworks.data.corpus import Corpus
 from probeworks.data.dataset import Dataset, load_dataset
+from probeworks.data.labelling import describe_labels
 from probeworks.data.relations import describe_links
 from probeworks.data.rows import Row
 from probeworks.frontend.estimate import estimate
@@ -36,9 +37,7 @@ SHOWN_PARTS, SHOWN_CHARACTERS = 80, 240
 def _data_lines(dataset: Dataset) -> Iterator[str]:
     facts = dataset.facts
     yield f"Rows      {facts['rows']:,}"
-    yield "Classes   " + ", ".join(
-        f"{name!r} {count:,}{' (flagged)' * (name in facts['flagged'])}" for name, count in facts["class_rows"].items()
-    )
+    yield describe_labels(facts)
     yield f"Groups    {facts['groups']:,}"
     yield from (f"Linked    {line}" for line in list(describe_links(facts["links"])) or ["no two rows"])
     yield "Split     " + ", ".join(

@@ -15,7 +15,7 @@ from probeworks.data.split import TRAIN
 from probeworks.generation.answering import HOST_BYTES
 from probeworks.model.core import Model
 from probeworks.model.loading import ACCELERATOR_TOKENS, choose_device, choose_dtype
-from probeworks.model.sites import ATTENTION, MLP, RESIDUAL, Site, stored_pooling
+from probeworks.model.sites import LAYER_KINDS, RESIDUAL, Site, stored_pooling
 from probeworks.probing.features import MOST_BYTES_IN_MEMORY
 from probeworks.probing.prefixes import shares_for
 from probeworks.workflow.machine import usable_cores
@@ -55,7 +55,7 @@ def _widths(model: Model, study: Study) -> dict[Site, int]:
     for kind in study.probe.sites:
         count = blocks + (kind == RESIDUAL)
         named: Sequence[int | str] = range(count) if layers == "all" else layers
-        for layer in named if kind in (RESIDUAL, ATTENTION, MLP) else [kind]:
+        for layer in named if kind in LAYER_KINDS else [kind]:
             site = Site(int(layer) % count, kind) if str(layer).lstrip("-").isdigit() else Site(1, str(layer))
             widths[site] = model.width_of(site.kind)
     return widths
@@ -106,7 +106,8 @@ def _jobs(study: Study, corpus: Corpus) -> list[str]:
     jobs += ["prefixes"] if shares_for(corpus, study.probe.prefixes) else []
     jobs += ["generate"] * study.cache.shards if study.generate else []
     jobs += ["forecast", *["arm"] * (len(study.runs) + 1), "outcome"] if study.runs else []
-    if "monitor" in study.stages and not corpus.per_token:
+    jobs += ["head_steering"] if study.probes_heads else []
+    if "monitor" in study.stages and not corpus.per_token and corpus.target.flagging:
         jobs += ["monitor", "stress", "text_attack", *["monitor_arms"] * bool(study.runs)]
     return [*jobs, "heads"] if "heads" in study.stages else jobs
 

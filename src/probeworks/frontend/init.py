@@ -14,7 +14,15 @@ from probeworks.data.labels import flagged_classes
 from probeworks.data.messages import is_chat
 from probeworks.data.nesting import unnested
 from probeworks.data.records import Column, Sheet, cell_word, column_key, decoded
-from probeworks.frontend.shapes import columns_of, guess_group, guess_label, guess_nesting, guess_text, guess_turns
+from probeworks.frontend.shapes import (
+    columns_of,
+    guess_group,
+    guess_label,
+    guess_nesting,
+    guess_numbers,
+    guess_text,
+    guess_turns,
+)
 lazy from probeworks.model.files import locate
 lazy from probeworks.model.loading import load_tokenizer
 
@@ -39,10 +47,11 @@ def _written(value: object) -> str:
 
 
 def _read(source: str) -> Sheet:
-    """A first row whose last cell comes again below it is data, not a header."""
+    """A first row whose last cell comes again below it, or is a measured number, is data, not a header."""
     sheet = read_file(source, [], Data())
     last = next((column for column in reversed(sheet.columns) if column != ""), None)
-    if isinstance(last, str) and any(cell_word(record[last]) == last for record in sheet.records[:1000]):
+    comes_again = any(cell_word(record[last]) == last for record in sheet.records[:1000]) if last else False
+    if isinstance(last, str) and (comes_again or re.fullmatch(r"-?\d+([.,]\d+|\d\d+)", last)):
         return read_file(source, [0], Data())
     return sheet
 
@@ -89,8 +98,12 @@ def _guess(sheet: Sheet, model: str | None) -> tuple[list[str], bool]:
     turns = {} if is_whole else guess_turns(rows, columns, text if settings else None)
     used = [text, *turns.values()]
     labelling = []
-    if not is_step:
-        label, classes = guess_label(rows, [column for column in columns if column not in used])
+    unused = [column for column in columns if column not in used]
+    if not is_step and (numbers := guess_numbers(rows, unused)):
+        labelling = [f"label: {_written(numbers if len(numbers) > 1 else numbers[0])}", "target: number"]
+        used += numbers
+    elif not is_step:
+        label, classes = guess_label(rows, unused)
         labelling, used = _label_lines(label, classes), [*used, label]
     settings |= _exchange(turns, model, is_step=is_step) if turns else {"text": text}
 

@@ -49,8 +49,8 @@ def monitor(experiment: Experiment, probe: Probe, traffic: Any = None, **setting
     """
     require_unchanged(experiment, probe)
     parsed, target, rows = parse(Monitor, settings), experiment.corpus.target, list[Row]()
-    if traffic is not None:
-        flagged = [target.classes[index] for index in target.flagged]
+    if traffic is not None and target.flagging:
+        flagged = [target.classes[index] for index in target.flagging.flagged]
         rows = _traffic(traffic, experiment.form, parsed.traffic_text, flagged)
         rows, _ = split_traffic(rows, experiment.corpus.part().rows, flagged, experiment.seed)
     stressor = Stressor(experiment, parsed, rows)
@@ -79,6 +79,8 @@ def calibrate(
     probe = probe if isinstance(probe, Probe) else load_probe(probe)
     if probe.per_token:
         raise StudyError("This probe flags tokens, and thresholds by length are for whole texts.")
+    if not probe.target.flagging:
+        raise StudyError("This probe predicts numbers, so it has no threshold to set.")
     if save_to is not None and Path(save_to).exists():
         raise StudyError(f"{save_to} exists already. Move it, or choose another name.")
     own = probe.thresholds

@@ -60,6 +60,7 @@ def score(
     """The input's own columns, then `row`, `score` and `flagged`: a line for each row, or with a token-level probe
     for each token. A DataFrame keeps its index, unless `data.each` unnests it.
 
+    Many classes add `predicted`. Numbers have it, or `predicted_<column>` for several, in place of `flagged`.
     The input is read as the study's data was; `text` names another column.
     """
     probe = probe if isinstance(probe, Probe) else load_probe(probe)
@@ -78,6 +79,5 @@ def score(
         table = table.assign(
             token=[at for e in examples for at in e.read], piece=[p for e in examples for p in e.pieces]
         )
-    scores = probe.score_examples(loaded, examples)
-    scored = _beside(own, table.assign(score=scores, flagged=probe.flagged(scores, examples)))
+    scored = _beside(own, table.assign(**probe.columns(loaded, examples)))
     return scored if keeps_index else scored.reset_index(drop=True)

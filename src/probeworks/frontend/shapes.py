@@ -7,7 +7,7 @@ from typing import Any
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.data.content import as_row
-from probeworks.data.labels import MOST_CLASSES, label_key
+from probeworks.data.labels import MOST_CLASSES, is_missing, label_key, looks_continuous
 from probeworks.data.links import FEW_NAMES, most_holders
 from probeworks.data.messages import is_chat
 from probeworks.data.nesting import ITEM, ORIGIN
@@ -15,6 +15,9 @@ from probeworks.data.records import Column, Record, Sheet, cell_word, column_key
 
 LOOKED_AT = 1000  # records
 _LABEL_NAMES = re.compile(r"label|class|categor|target|tag|sentiment|correct|verdict|grade")
+_MEASURE_NAMES = re.compile(r"score|rating|reward|value|price|year|(\b|_)age\b|similarity|^y$")
+_PLACE_NAMES = re.compile(r"lat|latitude|lon|lng|long|longitude")
+_PART_NAMES = re.compile(r"split|test|train")
 _GROUP_NAMES = re.compile(r"group|author|user|speaker|subject|patient|doc|session|conversation|(\b|_)id\b")
 _STEP_NAMES = re.compile(r"mistake|wrong|error|label")
 _INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?")  # what pandas writes for its index, and reads back
@@ -119,6 +122,34 @@ def guess_turns(sheet: Sheet, columns: Sequence[Column], answer: Column | None) 
     return found if are_texts and not are_classes else {}
 
 
+def guess_numbers(sheet: Sheet, columns: Sequence[Column]) -> list[Column]:
+    """The columns to predict as numbers, or none if the file's label is a class.
+
+    That is a continuous column that is named like a label, or coordinates; or, where no column holds classes, any.
+    """
+    counts = {column: Counter(map(cell_word, _cells(sheet, column))) for column in columns}
+    named = [column for column in columns if _LABEL_NAMES.search(str(column).lower())]
+    numbers = [
+        column for column in columns if looks_continuous([word for word in counts[column] if not is_missing(word)])
+    ]
+    numbers = [
+        column for column in numbers if not _GROUP_NAMES.search(str(column).lower()) and not _is_counter(counts[column])
+    ]
+    places = [column for column in numbers if _PLACE_NAMES.fullmatch(str(column_key(column)))]
+    if len(places) == 2 and not named:
+        return places
+    measures = [column for column in numbers if column in named or _MEASURE_NAMES.search(str(column).lower())]
+    if any(column not in numbers and 2 <= len(counts[column]) <= MOST_CLASSES for column in named):
+        return []
+    has_classes = any(len(counts[column]) == 2 for column in columns if not _PART_NAMES.search(str(column).lower()))
+    return (measures or ([] if has_classes else numbers))[:1]
+
+
+def _is_counter(counts: Counter[str]) -> bool:
+    """Does the column just number the rows?"""
+    return any(counts == Counter(map(str, range(first, first + counts.total()))) for first in (0, 1))
+
+
 def guess_label(sheet: Sheet, columns: Sequence[Column]) -> tuple[Column, Counter[str]]:
     """The label column and its classes."""
     counts = {}
@@ -127,9 +158,9 @@ def guess_label(sheet: Sheet, columns: Sequence[Column]) -> tuple[Column, Counte
     labels = [name for name, held in counts.items() if 2 <= len(held) <= MOST_CLASSES and name not in (ITEM, ORIGIN)]
     if not labels:
         raise StudyError(
-            f"None of the columns {listing(columns)} holds between 2 and {MOST_CLASSES} classes. Write the study file "
-            "by hand: for a pair of texts in each row as in config/examples/pairs.yaml, and for prompts that the "
-            "model is to answer as in config/examples/own-answers.yaml."
+            f"None of the columns {listing(columns)} holds numbers, or between 2 and {MOST_CLASSES} classes. "
+            "Write the study file by hand: for a pair of texts in each row as in config/examples/pairs.yaml, and for "
+            "prompts that the model is to answer as in config/examples/own-answers.yaml."
         )
     label = min(labels, key=lambda column: (not _LABEL_NAMES.search(str(column).lower()), len(counts[column])))
     return label, counts[label]

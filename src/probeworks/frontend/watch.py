@@ -30,6 +30,9 @@ def watch(
         print(text, end="", flush=True)
     print()
     if pooled is not None and not probe.per_token:
+        if not probe.target.flagging:
+            print(f"Predicted {pooled:.4g}.")
+            return
         threshold = float(probe.threshold_at(read))
         verdict = "flagged" if pooled > threshold else "not flagged"
         print(f"Score {pooled:.2f}, threshold {threshold:.2f}: {verdict} as {visible(probe.flags)}.")

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from probeworks.common.errors import StudyError, listing
 from probeworks.common.storage import file_digest
+from probeworks.data.target import OneAgainstRest, Target
 from probeworks.results.checks import all_checks
 from probeworks.results.contents import QUOTING_TABLES, AuditEntry, built_in_entries, built_in_tables
 from probeworks.results.manifest import read_manifest, without_data_values
@@ -56,6 +57,7 @@ class ModelFindings:
     facts: dict[str, Any]
     suffix: str  # tells this model's figures and tables from another's
     checks: Mapping[str, Check]
+    target: Target = field(default_factory=OneAgainstRest)
 
     def select(self, table: str, /, **where: Any) -> pd.DataFrame:
         rows = self.tables.get(table, pd.DataFrame(columns=list(where)))
@@ -80,6 +82,32 @@ class ModelFindings:
     @property
     def probe(self) -> Number:
         return self.result("probe")
+
+    @property
+    def metric_name(self) -> str:
+        """Of the metric by which its probes are compared, as a label."""
+        return self.target.metric_name[0].upper() + self.target.metric_name[1:]
+
+    def score(self, subject: str = "probe") -> Number:
+        """That metric, on `test`."""
+        return self.result("metrics", subject=subject, metric=self.target.metric)
+
+    @property
+    def arm_metrics(self) -> tuple[str, str, str]:
+        """The three readings that tell the outcomes of training apart."""
+        if self.target.flagging:
+            return "frozen_recall", "frozen_auroc", "refit_auroc"
+        return "frozen_slope", "frozen_spearman", "refit_spearman"
+
+    @property
+    def best_heads(self) -> list[Number]:
+        """Rows of `head_probes`, the best first, in the pooling of the best."""
+        rows = sorted(self.rows("head_probes"), key=lambda row: -row.value)
+        return [row for row in rows if row.pooling == rows[0].pooling]
+
+    @property
+    def steered_heads(self) -> list[str]:
+        return self.result("head_steering", heads="top").members.split()
 
     @property
     def is_readable(self) -> bool:
@@ -186,5 +214,7 @@ class Findings:
         for number, name in enumerate(names, 1):
             own = {key: table[table.model == name] if "model" in table else table for key, table in tables.items()}
             suffix = f"-{number}" if len(names) > 1 else ""
-            models.append(ModelFindings(name, own, manifest["models"][name], suffix, checks))
+            models.append(
+                ModelFindings(name, own, manifest["models"][name], suffix, checks, Target.from_facts(manifest["data"]))
+            )
         return Findings(manifest, tables, models, edited, audits, checks)

@@ -15,6 +15,7 @@ from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Report, Study
 from probeworks.data.relations import shared
 from probeworks.data.rows import OUTSIDE
+from probeworks.data.target import ManyClasses, Numbers
 from probeworks.report.findings import Findings, ModelFindings, Number, decimal
 from probeworks.report.floats import Float, HeatMap, Picture, Table, Token
 from probeworks.report.judgement import Argument
@@ -131,7 +132,27 @@ def _cells(model: ModelFindings, table: str) -> list[list[str]]:
     return [list(map(readable_name, columns)), *([cell(row, each) for each in columns] for row in model.rows(table))]
 
 
+def _slice_table(model: ModelFindings) -> list[list[str]]:
+    """The probe's main readings on each slice, under a header."""
+    wanted = {
+        "auroc": ("auroc", "recall", "fpr"),
+        "macro_auroc": ("macro_auroc", "accuracy"),
+        "r2": ("r2", "spearman", "mae"),
+    }
+    metrics = [metric for metric in wanted[model.target.metric] if model.has("slices", metric=metric)]
+    lines = [["Column", "Slice", "Texts", *map(readable_name, metrics)]]
+    for (column, name), rows in model.select("slices").groupby(["column", "slice"], sort=False):
+        found = {row["metric"]: Number(row) for row in rows.dropna(subset="value").to_dict("records")}
+        cells = [found[metric].ci if metric in found else "–" for metric in metrics]
+        lines.append([column, name, f"{rows.rows.max():,}", *cells])
+    return lines
+
+
 def _concept(data: dict[str, Any], study: dict[str, Any]) -> str:
+    if data["target"] == Numbers.kind:
+        return "the number" + "s" * (len(data["columns"]) > 1) + " " + _series(f"“{name}”" for name in data["columns"])
+    if data["target"] == ManyClasses.kind:
+        return f"{len(data['classes'])} {'tags' if data['tagged'] else 'classes'}"
     if study.get("generate"):
         return f"answers graded {data['flagged'][0].lower()}"
     if study["data"].get("first_wrong") is not None:
@@ -182,6 +203,10 @@ def write_prose(findings: Findings, settings: Report, loader: jinja2.BaseLoader,
         "manifest": manifest,
         "study": Study.model_validate(manifest["study"]).model_dump(),  # with the settings that an older one lacks
         "data": manifest["data"],
+        "target": (target := findings.models[0].target),
+        "is_number": isinstance(target, Numbers),
+        "is_many": isinstance(target, ManyClasses),
+        "slice_table": _slice_table,
         "margins": manifest["margins"],
         "report": settings,
         "concept": settings.concept or _concept(manifest["data"], manifest["study"]),

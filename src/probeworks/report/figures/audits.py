@@ -21,15 +21,15 @@ def leakage(model: ModelFindings) -> Figure:
     differences = {
         "gap": ("Gap, rows less groups", ("black", "o")),
         "lift": ("Lift from neighbours", ("black", "o")),
-        "planted_lift": ("Lift of a planted leak", (GREY, "D")),
+        "planted_lift": ("Lift of a planted leak" + " (AUROC)" * (model.target.metric != "auroc"), (GREY, "D")),
     }
     table = model.select("leakage")
     for axes, shown in ((left, aurocs), (right, differences)):
         rows = table[table.metric.isin(list(shown))]
         points(axes, rows, [shown[metric][0] for metric in rows.metric], [shown[metric][1] for metric in rows.metric])
-    reference(left, x=0.5)
+    reference(left, x=model.target.chance)
     reference(right, x=0)
-    left.set(xlabel="AUROC")
+    left.set(xlabel=model.metric_name)
     right.set(xlabel="Paired difference")
     right.locator_params(axis="x", nbins=3)
     return figure
@@ -62,7 +62,7 @@ def steering(model: ModelFindings) -> Figure:
         axes.set(xlabel="Strength (class-mean distances)")
     reference(left, y=0)
     left.set(
-        ylabel="Change in log-odds" if has_behaviour else "Change in score",
+        ylabel=f"Change in {model.target.behaviour_unit}" if has_behaviour else "Change in score",
         title="Behaviour" if has_behaviour else "The probe's score",
     )
     right.set(ylabel="KL (nats)", title="Change in output")

@@ -13,17 +13,25 @@ from probeworks.audits.listing import built_in_audits
 from probeworks.common.errors import StudyError
 from probeworks.common.parallel import side_by_side
 from probeworks.common.storage import adding_to
+from probeworks.report.figures.components import head_probes, sparsity
 from probeworks.report.figures.monitor import cascade, stress
 from probeworks.report.figures.probing import curves, depth, layers, positions, prefixes
+from probeworks.report.figures.targets import confusion, number_map, predicted
 from probeworks.report.figures.training import arm_curves, arm_readings, arm_scores, arm_sweep, head_changes, heads
 from probeworks.report.findings import Findings, ModelFindings
 
+RASTER_DPI = 250  # of clouds of points
 Drawing = tuple[Callable[[ModelFindings], Figure], str]  # with the table without which it is not drawn
 FIGURES: dict[str, Drawing] = {
     "layers": (layers, "readability"),
     "positions": (positions, "positions"),
     "prefixes": (prefixes, "prefixes"),
     "curves": (curves, "curves"),
+    "predicted": (predicted, "numbers"),
+    "map": (number_map, "numbers"),
+    "confusion": (confusion, "confusion"),
+    "head_probes": (head_probes, "head_probes"),
+    "sparsity": (sparsity, "sparsity"),
     "stress": (stress, "stress"),
     "cascade": (cascade, "cascade"),
     "arm_readings": (arm_readings, "arm_means"),
@@ -38,9 +46,11 @@ FIGURES: dict[str, Drawing] = {
 def _write(draw: Callable[[], Figure], stem: Path, style: Path) -> None:
     with matplotlib.style.context(["default", style]):
         figure = draw()
-        figure.savefig(f"{stem}.svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(f"{stem}.svg", dpi=RASTER_DPI, metadata={"Date": None, "Creator": None})
         figure.set_layout_engine("none")  # it has been laid out once
-        figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+        figure.savefig(
+            f"{stem}.pdf", dpi=RASTER_DPI, metadata={"CreationDate": None, "Creator": None, "Producer": None}
+        )
 
 
 def draw_all(
@@ -64,6 +74,8 @@ def draw_all(
         drawings |= {
             name + model.suffix: partial(draw, model) for name, (draw, table) in figures.items() if model.has(table)
         }
+        if model.has("numbers") and model.select("numbers").column.nunique() != 2:
+            del drawings["map" + model.suffix]
     if len(findings.models) > 1:
         drawings["depth"] = partial(depth, findings.models)
     with adding_to(folder) as fresh:

@@ -28,25 +28,27 @@ def layers(model: ModelFindings) -> Figure:
     figure, (left, right) = panels(2, 2.55, width_ratios=[1.45, 1])
     table, probe = model.select("readability"), model.probe
     for style, ((site, pooling), rows) in zip(itertools.cycle(SERIES), table.groupby(["site", "pooling"], sort=False)):
-        where = "" if table.site.nunique() == 1 else f", {drawable(site)}"
+        where = "" if table.site.nunique() == 1 else ", best head" if site == "head" else f", {drawable(site)}"
         band(left, rows, "layer", style, readable_name(pooling) + where)
     chosen = {"site": probe.site, "pooling": probe.pooling}
     simple = model.select("mean_difference", **chosen).sort_values("layer")
     left.plot(simple.layer, simple.value, color=GREY, linestyle="--", linewidth=0.9, label="Mean difference")
     value = model.result("readability", layer=probe.layer, **chosen).value
     left.plot(probe.layer, value, "o", markersize=9, color="black", fillstyle="none", label="Chosen")
-    reference(left, y=0.5, label="Chance")
-    left.set(xlabel="Layer", ylabel="AUROC", title="Cross-validated in train")
+    reference(left, y=model.target.chance, label="Chance")
+    left.set(xlabel="Layer", ylabel=model.metric_name, title="Cross-validated in train")
     whole_ticks(left.xaxis)
     rows = (
-        model.select("metrics", metric="auroc")
+        model.select("metrics", metric=model.target.metric)
         .query("subject not in ('control_task', 'monitor')")
         .sort_values("value", ascending=False)
     )
     styles = [(BLUE, "o") if subject == "probe" else (GREY, "o") for subject in rows.subject]
     points(right, rows, [drawable(readable_name(subject), 18) for subject in rows.subject], styles)
-    reference(right, x=0.5)
-    right.set(xlabel="AUROC", title="On test")
+    reference(right, x=model.target.chance)
+    right.set(xlabel=model.metric_name, title="On test")
+    right.set_xlim(left=max(right.get_xlim()[0], -1))  # R² has no lower bound
+    left.set_ylim(bottom=max(left.get_ylim()[0], -1))
     legend_below(figure, 5 if table.site.nunique() == 1 and table.pooling.nunique() < 3 else 3)
     return figure
 
@@ -54,17 +56,17 @@ def layers(model: ModelFindings) -> Figure:
 def positions(model: ModelFindings) -> Figure:
     figure, (axes,) = panels(1, 1.55)
     grid = model.select("positions", site=model.probe.site).pivot_table("value", "position", "layer")
-    mesh = axes.pcolormesh(grid.to_numpy(), cmap="cividis", vmin=0.5, vmax=1)
+    mesh = axes.pcolormesh(grid.to_numpy(), cmap="cividis", vmin=model.target.chance, vmax=1)
     if grid.shape[1] <= 16:
         for (row, column), value in np.ndenumerate(grid.to_numpy()):
-            colour = "black" if value > 0.78 else "white"
+            colour = "black" if mesh.norm(value) > 0.56 else "white"
             axes.text(column + 0.5, row + 0.5, decimal(value, 2), ha="center", va="center", color=colour, size=6.5)
     step = max(grid.shape[1] // 12, 1)
     axes.set_xticks(np.arange(grid.shape[1])[::step] + 0.5, grid.columns[::step])
     axes.set_yticks(np.arange(len(grid)) + 0.5, [f"{share:.0%}" for share in grid.index])
     axes.set(xlabel="Layer", ylabel="Through the text")
     axes.grid(visible=False)
-    figure.colorbar(mesh, label="AUROC", extend="min", pad=0.02, aspect=10)
+    figure.colorbar(mesh, label=model.metric_name, extend="min", pad=0.02, aspect=10)
     return figure
 
 
@@ -128,7 +130,7 @@ def depth(models: Sequence[ModelFindings]) -> Figure:
             color="black",
             fillstyle="none",
         )
-    reference(axes, y=0.5, label="Chance")
-    axes.set(xlabel="Relative depth (layer ÷ blocks)", ylabel="AUROC, cross-validated")
+    reference(axes, y=models[0].target.chance, label="Chance")
+    axes.set(xlabel="Relative depth (layer ÷ blocks)", ylabel=f"{models[0].metric_name}, cross-validated")
     legend_below(figure)
     return figure

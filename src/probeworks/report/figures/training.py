@@ -23,7 +23,9 @@ from probeworks.report.figures.style import (
 from probeworks.report.findings import ModelFindings
 from probeworks.report.names import readable_name
 
-READINGS = ("frozen_recall", "frozen_auroc", "refit_auroc", "task_accuracy")
+
+def _readings(model: ModelFindings) -> list[str]:
+    return [*model.arm_metrics, "task_accuracy"]
 
 
 def _styles(model: ModelFindings) -> dict[str, tuple[str, str]]:
@@ -35,7 +37,7 @@ def _styles(model: ModelFindings) -> dict[str, tuple[str, str]]:
 def arm_readings(model: ModelFindings) -> Figure:
     styles = _styles(model)
     figure, row = panels(4, 0.6 + 0.2 * len(styles), sharey=True)
-    for axes, metric in zip(row, READINGS, strict=True):
+    for axes, metric in zip(row, _readings(model), strict=True):
         means = model.select("arm_means", metric=metric)
         points(axes, means, [arm.capitalize() for arm in means.arm], [styles[arm] for arm in means.arm])
         seeds = model.select("arms", metric=metric).query("arm != 'base'")
@@ -52,7 +54,7 @@ def arm_readings(model: ModelFindings) -> Figure:
 
 def arm_curves(model: ModelFindings) -> Figure:
     figure, row = panels(4, 1.8)
-    for axes, metric in zip(row, ("frozen_recall", "frozen_auroc", "task_loss", "kl"), strict=True):
+    for axes, metric in zip(row, (*model.arm_metrics[:2], "task_loss", "kl"), strict=True):
         rows = model.select("arm_curves", metric=metric)
         for arm, style in list(_styles(model).items())[1:]:
             steps = rows[rows.arm.isin(["base", arm])].groupby("step").value.agg(value="mean", low="min", high="max")
@@ -66,9 +68,11 @@ def arm_curves(model: ModelFindings) -> Figure:
 
 def arm_scores(model: ModelFindings) -> Figure:
     threshold = model.monitor["threshold"] if model.adversary == "monitor" else model.probe.threshold
+    words = ("Negatives", "Positives", "Threshold", "score")
+    negatives, positives, line, reading = words if model.target.flagging else ("Low", "High", "Mean", "prediction")
     figure, row = panels(len(_styles(model)), 1.7, sharex=True, sharey=True)
     for axes, arm in zip(row, _styles(model), strict=True):
-        for positive, colour, label in ((False, BLUE, "Negatives"), (True, RED, "Positives")):
+        for positive, colour, label in ((False, BLUE, negatives), (True, RED, positives)):
             bins = model.select("arm_scores", arm=arm, positive=positive)
             edges = [*bins.start, bins.end.iloc[-1]]
             axes.stairs(
@@ -80,8 +84,8 @@ def arm_scores(model: ModelFindings) -> Figure:
                 alpha=1 if positive else 0.35,
                 linewidth=1.1,
             )
-        reference(axes, x=threshold, label="Threshold")
-        axes.set(title=arm.capitalize(), xlabel="Frozen score")
+        reference(axes, x=threshold, label=line)
+        axes.set(title=arm.capitalize(), xlabel=f"Frozen {reading}")
     row[0].set(ylabel="Share")
     legend_below(figure)
     return figure
@@ -89,7 +93,7 @@ def arm_scores(model: ModelFindings) -> Figure:
 
 def arm_sweep(model: ModelFindings) -> Figure:
     figure, row = panels(4, 1.6)
-    for axes, metric in zip(row, READINGS, strict=True):
+    for axes, metric in zip(row, _readings(model), strict=True):
         band(axes, model.select("arm_sweep", metric=metric), "weight", ARM_STYLES["evade"], "Evade")
         axes.set(title=readable_name(metric), xlabel="Evasion weight")
     return figure
