@@ -15,6 +15,7 @@ import probeworks
 from probeworks.common.errors import StudyError
 from probeworks.config.loading import parse_study
 from probeworks.data.dataset import load_dataset
+from probeworks.data.decoding import decode
 from probeworks.data.numbers import read_numbers
 from probeworks.data.records import Record
 from probeworks.data.split import assign_folds
@@ -75,6 +76,20 @@ def test_numbers_are_read_as_people_type_them(cells, numbers):
 def test_what_is_doubtful_is_refused_by_its_cell(cells, message):
     with pytest.raises(StudyError, match=message):
         read(*cells)
+
+
+def test_a_row_of_totals_is_refused_and_the_word_alone_is_not():
+    table = pd.DataFrame({"text": [*TEXTS, "Total"], "y": [*range(120), 7140]})
+    table.to_csv("a.csv", index=False)
+    with pytest.raises(StudyError, match=r"line 122.*sum up"):
+        load(label="y", target="number")
+    table.assign(y=range(121)).to_csv("a.csv", index=False)
+    assert len(load(label="y", target="number").rows) == 121
+
+
+def test_a_typographic_minus_sign_leaves_a_small_file_utf8():
+    content = "text,price\nthe red lamp,1200.5\na small chair,35\nan old desk,−7.25\n"
+    assert decode("a.csv", content.encode(), None) == (content, [])
 
 
 def test_a_named_decimal_mark_settles_it():

@@ -25,6 +25,8 @@ def _is_partly_utf8(content: bytes) -> bool:
 
 def decode(name: str, content: bytes, encoding: str | None) -> tuple[str, list[str]]:
     """The text, and notes for the report. `encoding` says what the file is if it is not Unicode."""
+    if b"\0" not in content and not _first_stray_line(content):  # a guess could take a lone minus sign for noise
+        return content.decode("utf-8-sig"), []
     encodings = list(dict.fromkeys(["utf_8", "utf_16", encoding or "cp1252"]))
     decoded = charset_normalizer.from_bytes(
         content, cp_isolation=encodings, threshold=10 if encoding else 0.2, preemptive_behaviour=False

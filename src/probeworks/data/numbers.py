@@ -11,6 +11,8 @@ from probeworks.data.records import Column, Record
 
 POINT, COMMA = ".", ","
 LARGEST = 1e15  # past it, squared errors outgrow float32
+SUMMARY_ROWS = 3
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|average|mean):?", re.IGNORECASE)
 _UNIT = re.compile(r"[%$€£¥₹]")
 
 
@@ -63,6 +65,15 @@ def _require_one_unit(records: Sequence[Record], column: Column, numbers: Sequen
         raise other.error(column, f"{other[column]!r} and {one[column]!r} are in different units. Write all alike.")
 
 
+def _refuse_summary(records: Sequence[Record], column: Column, numbers: Sequence[float]) -> None:
+    """A spreadsheet's last row often sums the others up, and would be a great outlier."""
+    for at in range(max(len(records) - SUMMARY_ROWS, 2), len(records)):
+        is_named = any(_SUMMARY.fullmatch(cell.strip()) for cell in records[at].cells.values() if isinstance(cell, str))
+        total = math.fsum(numbers[:at])
+        if is_named and any(math.isclose(numbers[at], own, rel_tol=0.01) for own in (total, total / at)):
+            raise records[at].error(column, "this row seems to sum up those above it. Remove it.")
+
+
 def read_numbers(records: Sequence[Record], column: Column, decimal: str | None = None) -> list[float]:
     """One file's column. Without a `decimal` mark, it is the one with which every cell is a number."""
     cells = [record[column] for record in records]
@@ -81,6 +92,7 @@ def read_numbers(records: Sequence[Record], column: Column, decimal: str | None 
             'Set data.decimal to "." or ",".',
         )
     _require_one_unit(records, column, numbers)
+    _refuse_summary(records, column, numbers)
     return numbers
 
 
