@@ -10,10 +10,15 @@ import pytest
 import tiny
 import torch
 from planted import ANSWER, CONCEPT, blank_network
+from scipy import stats
 from sklearn import metrics
 
 import probeworks
+from probeworks.audits.directions import dose_response, dose_verdict
+from probeworks.heads.steering import top_and_random
+from probeworks.stats.intervals import Jackknife
 from probeworks.stats.margins import LEAST_SLICE_GROUPS
+from probeworks.stats.verdict import Verdict
 
 SUPERB, DREARY = (tiny.tokenizer().encode(word)[0] for word in (" superb", " dreary"))
 LEVEL = torch.linspace(-2, 2, 512)[torch.arange(512) * 37 % 512]  # what each token adds to the number
@@ -105,6 +110,15 @@ def test_numbers_that_mean_nothing_are_not_readable(study):
     assert "does not find" in (done.root / "report/post.md").read_text()
 
 
+def test_an_answer_that_moves_but_not_with_the_dose_does_not_pass():
+    steered, jackknife = Verdict("causal", "pass", ""), Jackknife(np.arange(40))
+    rising, zigzag = (np.tile(curve, (40, 1)) for curve in ([1, 2, 3, 4, 5], [2, 5, 4, 1, 3]))
+    assert dose_response(zigzag, jackknife).value == pytest.approx(stats.spearmanr(zigzag[0], rising[0]).statistic)
+    found = [dose_verdict(steered, dose_response(own, jackknife)).verdict for own in (rising, zigzag)]
+    assert found == ["pass", "fail"]
+    assert dose_verdict(steered, dose_response(rising[:5], Jackknife(np.arange(5)))).verdict == "inconclusive"
+
+
 def level_network(**changes):
     network = blank_network(**changes)
     network.model.embed_tokens.weight[:, CONCEPT], network.model.embed_tokens.weight[:, ANSWER] = LEVEL, 0
@@ -159,8 +173,17 @@ def test_the_head_that_holds_the_concept_is_found_and_steers_only_if_the_answer_
     assert sorted(zip(best.layer, best["head"], strict=True)) == [(1, 1), (1, 2), (1, 3)]
     assert set(np.flatnonzero(probe.direction) // 8) == {probe.head[0]}
     assert probeworks.steer_heads(experiment, probe, swept, top=3).verdict("head_steering").verdict == verdict
-    # The eleven others make too few sets of one for p to reach 0.05.
+    # Twelve heads make too few sets of one for p to reach 0.05.
     assert "too few sets" in probeworks.steer_heads(experiment, probe, swept, top=1).verdict("head_steering").reason
+
+
+@pytest.mark.parametrize(("heads", "top"), [(8, 3), (12, 5), (132, 5)])
+def test_top_heads_that_steer_like_any_others_win_one_time_in_twenty(heads, top):
+    wins = []
+    for seed, effects in enumerate(np.random.default_rng(0).normal(size=(1000, heads))):
+        own, *others = (effects[chosen].sum() for chosen in top_and_random(range(heads), top, seed))
+        wins.append(own > max(others))
+    assert np.mean(wins) == pytest.approx(0.05, abs=0.02)
 
 
 def test_a_study_of_heads_runs_through_every_stage_and_one_of_neurons_gives_a_curve(study):

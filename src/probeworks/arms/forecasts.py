@@ -41,10 +41,10 @@ def measured_record(kind: str) -> str:
     own, gain = record[kind], Estimate(*record[kind]["gain"])
     studies = f"In {record['studies']} small two-class studies of {record['model']}"
     if kind == "heads":
-        said = f"its rank correlation with the real changes was {own['forecast']:.2f}, against {own['naive']:.2f}"
+        said = f"its rank correlation with the real changes was {own['forecast']:.3f}, against {own['naive']:.3f}"
         return f"{studies}, {said} for output norm: a gain of {gain}."
     return (
-        f"{studies}, it was off by {own['forecast']:.2f} on average, against {own['naive']:.2f} for no change: a gain "
+        f"{studies}, it was off by {own['forecast']:.3f} on average, against {own['naive']:.3f} for no change: a gain "
         f"of {gain}. The range held the outcome in {own['covered']} of them."
     )
 

@@ -5,7 +5,7 @@ from scipy.stats import rankdata
 
 from probeworks.probing.features import Features, unit
 from probeworks.probing.probe import Probe
-from probeworks.stats.intervals import Estimate
+from probeworks.stats.intervals import Estimate, Jackknife
 from probeworks.stats.margins import LEAST_DOSE_RESPONSE
 from probeworks.stats.permutation import against_nulls, permutation_p, permuted_labels
 from probeworks.stats.verdict import Verdict
@@ -30,14 +30,16 @@ def steering_verdict(effect: Estimate, nulls: np.ndarray, unit: str = "log-odds"
     return Verdict("causal", against_nulls(effect, nulls), reason)
 
 
-def dose_response(behaviour: np.ndarray) -> np.ndarray:
-    """[row]: the rank correlation of the dose with the behaviour [row, dose], whose doses rise."""
+def dose_response(behaviour: np.ndarray, jackknife: Jackknife) -> Estimate:
+    """The rows' mean rank correlation of the dose with the behaviour [row, dose], whose doses rise."""
     doses = np.arange(behaviour.shape[1]) - (behaviour.shape[1] - 1) / 2
-    return (rankdata(behaviour, axis=1) - 1 + doses[0]) @ doses / (doses @ doses)
+    correlations = (rankdata(behaviour, axis=1) - 1 + doses[0]) @ doses / (doses @ doses)
+    as_share = jackknife.share((correlations + 1) / 2).estimate()  # which has an interval even where all rows agree
+    return Estimate(*(2 * end - 1 for end in as_share))
 
 
 def dose_verdict(steering: Verdict, follows: Estimate) -> Verdict:
-    """For numbers, the answer must also follow the dose. `follows` is the mean of `dose_response`."""
+    """For numbers, the answer must also follow the dose. `follows` is from `dose_response`."""
     reason = f"{steering.reason} Within a text, its rank correlation with the dose is {follows}."
     if steering.verdict != "pass":
         return Verdict("causal", steering.verdict, reason)

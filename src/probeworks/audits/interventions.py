@@ -1,6 +1,6 @@
 """Steering asks whether the model's answer responds to the concept, and erasure whether it relies on it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -166,10 +166,9 @@ class Interventions:
             doses = sorted(
                 (at, index) for index, (kind, _, at) in enumerate(steps) if kind == "probe" and abs(at) <= strength
             )
-            follows = jackknife.mean(dose_response(edited["behaviour"][:, [index for _, index in doses]]))
-            follows = replace(follows, scale="correlation")
-            effect_table += estimate_rows({"dose_response": follows}, direction="probe", draw=0)
-            verdict = verdict if obstacle else dose_verdict(verdict, follows.estimate())
+            follows = dose_response(edited["behaviour"][:, [index for _, index in doses]], jackknife)
+            effect_table.append({"direction": "probe", "draw": 0, "metric": "dose_response", **follows._asdict()})
+            verdict = verdict if obstacle else dose_verdict(verdict, follows)
         return Result({"steering": table, "steering_effects": effect_table}, [verdict], facts), obstacle
 
     def _erase(self, obstacle: str) -> Result:

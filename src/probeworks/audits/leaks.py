@@ -69,8 +69,12 @@ def split_gap(
 ) -> dict[str, Resampled]:
     """The cross-validated metric with folds of single units and of whole groups, and the paired difference."""
     jackknife, readings = Jackknife(groups), {}
-    for name, units in (("by_row", np.arange(len(labels))), ("by_group", groups)):
-        assigned = assign_folds(units, labels, folds, seed)
+    by_group = assign_folds(groups, labels, folds, seed)
+    # Each group's first unit stays where it is, or the luck of another deal would pass for a gap.
+    by_row = np.where(
+        pd.Series(groups).duplicated(), assign_folds(np.arange(len(labels)), labels, by_group.max() + 1, seed), by_group
+    )
+    for name, assigned in (("by_row", by_row), ("by_group", by_group)):
         scores = learner.cross_validate(features, labels, assigned, [C])
         if not scores:
             raise unconverged()

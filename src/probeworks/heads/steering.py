@@ -21,11 +21,14 @@ RANDOM_SETS = 19  # the fewest with which p can reach 0.05
 Head = tuple[int, int]  # layer and head
 
 
-def random_sets(heads: Sequence[Head], size: int, seed: int) -> list[list[Head]]:
-    """Distinct sets of so many of these heads."""
-    generator, sets = np.random.default_rng([seed, 8]), dict[tuple[int, ...], None]()
-    while len(sets) < min(RANDOM_SETS, math.comb(len(heads), size)):
-        sets[tuple(sorted(generator.choice(len(heads), size, replace=False)))] = None
+def top_and_random(heads: Sequence[Head], size: int, seed: int) -> list[list[Head]]:
+    """The first so many of these heads, and then other sets of as many, all distinct.
+
+    Those are drawn from every head. From the rest alone they would vary too little, and be beaten too often.
+    """
+    generator, sets = np.random.default_rng([seed, 8]), {tuple(range(size)): None}
+    while len(sets) < min(1 + RANDOM_SETS, math.comb(len(heads), size)):
+        sets[tuple(sorted(generator.choice(len(heads), size, replace=False).tolist()))] = None
     return [[heads[index] for index in chosen] for chosen in sets]
 
 
@@ -56,7 +59,7 @@ def steer_heads(experiment: Experiment, head_probes: pd.DataFrame, settings: Hea
     pooling = ranked.pooling.iloc[0] if len(ranked) else ""
     heads = [(int(row.layer), int(row.head)) for row in ranked[ranked.pooling == pooling].itertuples()]
     size = min(settings.top, len(heads) // 2)
-    sets = [heads[:size], *random_sets(heads[size:], size, experiment.seed)]
+    sets = top_and_random(heads, size, experiment.seed)
     if len(sets) <= RANDOM_SETS:
         return _inconclusive(
             f"The {len(heads)} heads below the last block make too few sets of {size} to compare with."
@@ -79,7 +82,7 @@ def steer_heads(experiment: Experiment, head_probes: pd.DataFrame, settings: Hea
         return _inconclusive("No edit of these heads reaches the answer.")
     reason = (
         f"Steering along the top {size} heads moves the behaviour by {top.estimate()} {rows.target.behaviour_unit}; "
-        f"the largest effect among {len(nulls)} sets of as many others is {nulls.max():.3f} "
+        f"the largest effect among {len(nulls)} random sets of as many is {nulls.max():.3f} "
         f"(p = {permutation_p(top.value, nulls):.2f})."
     )
     verdict = Verdict("head_steering", against_nulls(top.estimate(), nulls), reason)

@@ -98,9 +98,9 @@ HEAD_STEERING = Check(
     "head_steering",
     "Do the best heads steer the answer?",
     {
-        "pass": "Steering along the heads that read best changes the model’s answer more than along others.",
-        "fail": "Steering along the heads that read best changes the model’s answer no more than along others.",
-        "inconclusive": "Whether the heads that read best steer the answer more than others is not settled.",
+        "pass": "Steering along the heads that read best changes the model’s answer more than along random ones.",
+        "fail": "Steering along the heads that read best changes the model’s answer no more than along random ones.",
+        "inconclusive": "Whether the heads that read best steer the answer more than random ones is not settled.",
     },
     in_abstract=True,
 )
