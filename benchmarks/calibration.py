@@ -8,7 +8,7 @@ import pandas as pd
 from designs import DESIGNS, LAYERS
 from joblib import Parallel, delayed
 
-from probeworks.audits.directions import permuted_directions, unit
+from probeworks.audits.directions import permuted_directions
 from probeworks.audits.erasure import erasers
 from probeworks.audits.leaks import Side, is_leak, neighbour_lift
 from probeworks.audits.neighbours import near_neighbours
@@ -19,10 +19,11 @@ from probeworks.data.parts import Parts
 from probeworks.data.split import assign_parts, require_enough_groups
 from probeworks.model.example import Example
 from probeworks.model.sites import Site
+from probeworks.probing.choice import choose
 from probeworks.probing.evaluation import readable_verdict
 from probeworks.probing.families.logistic import Logistic
-from probeworks.probing.features import Features
-from probeworks.probing.sweep import Candidate, choose, cross_validate_all
+from probeworks.probing.features import Features, unit
+from probeworks.probing.sweep import Candidate, cross_validate_all
 from probeworks.stats.metrics import auroc, plain_auroc
 from probeworks.stats.permutation import against_nulls
 
@@ -132,16 +133,20 @@ def study(name, signal, seed):
     return [(name, rate, float(value)) for rate, value in rates.items()]
 
 
-def simulate(studies, designs=tuple(DESIGNS), cores=-1):
+def simulate(studies, designs=tuple(DESIGNS), cores=-1, study=study):
     jobs = (delayed(study)(name, signal, seed) for name in designs for signal in (0, SIGNAL) for seed in range(studies))
     rows = [row for found in Parallel(cores)(jobs) for row in found]
     return pd.DataFrame(rows, columns=["design", "rate", "value"]).pivot_table("value", "design", "rate", sort=False)
 
 
-if __name__ == "__main__":
+def main(designs=tuple(DESIGNS), study=study):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=500, help="of each design, with and without a signal")
     parser.add_argument("--cores", type=int, default=-1)
     arguments = parser.parse_args()
-    print(simulate(arguments.studies, cores=arguments.cores).to_string(float_format="{:.1%}".format))
+    print(simulate(arguments.studies, designs, arguments.cores, study).to_string(float_format="{:.1%}".format))
     print(f"Simulation error at a true 5%: ±{1.96 * np.sqrt(0.05 * 0.95 / arguments.studies):.1%}")
+
+
+if __name__ == "__main__":
+    main()

@@ -128,3 +128,52 @@ DESIGNS = {
     "a shared turn": Design(relatives, 80, shared_turn),
     "a shared sentence": Design(relatives, 80, shared_sentence),
 }
+
+
+def _grouped_values(generator, count, size, width=12):
+    """Groups of about `size` rows, each with a look of its own."""
+    sizes = np.ceil(generator.lognormal(np.log(size), 0.7, count)).astype(int) if size > 1 else 1
+    groups = np.repeat(np.arange(count), sizes)
+    values = 0.7 * generator.normal(size=(count, LAYERS, width))[groups]
+    return groups, values + generator.normal(size=values.shape)
+
+
+def numbers(generator, count, signal, size=5, shared=0.5, columns=1, shape=np.asarray):
+    """A group's rows share this much of the variance of a normal number, and the label is its `shape`."""
+    groups, values = _grouped_values(generator, count, size)
+    latent = shared**0.5 * generator.normal(size=(count, columns))[groups]
+    latent += (1 - shared) ** 0.5 * generator.normal(size=latent.shape)
+    values[:, :, :columns] += signal * latent[:, None] * np.linspace(0.6, 1, LAYERS)[:, None]
+    return _repeated(Sample(values.astype(np.float32), shape(latent), groups), generator)
+
+
+def classes(generator, count, signal, shares, size=5, is_mixed=True):
+    """Each class lies along a dimension of its own. A group has its own rates, or else one class."""
+    groups, values = _grouped_values(generator, count, size)
+    if is_mixed:
+        rates = generator.dirichlet(2 * np.array(shares), count)[groups]
+        labels = (generator.random((len(groups), 1)) > rates.cumsum(axis=1)[:, :-1]).sum(axis=1)
+    else:
+        labels = np.searchsorted(np.cumsum(shares), (np.arange(count) + 0.5) / count)[groups]
+    values[np.arange(len(labels)), :, labels] += signal * np.linspace(0.6, 1, LAYERS)
+    return _repeated(Sample(values.astype(np.float32), labels, groups), generator)
+
+
+TARGET_DESIGNS = {
+    **{f"a number, {count} groups in test": Design(numbers, 4 * count) for count in (6, 10, 30)},
+    "one number for each group, 10 in test": Design(partial(numbers, shared=1), 40),
+    "two columns, 25 rows in test": Design(partial(numbers, size=1, columns=2), 100),
+    "ratings from 1 to 5, 25 rows in test": Design(
+        partial(numbers, size=1, shape=lambda z: np.clip(np.round(z + 4), 1, 5)), 100
+    ),
+    "log-normal, 75 rows in test": Design(partial(numbers, size=1, shape=np.exp), 300),
+    **{
+        f"3 classes, {count} groups in test": Design(partial(classes, shares=[1 / 3] * 3), 4 * count)
+        for count in (6, 30)
+    },
+    "3 classes, one for each group, 12 in test": Design(partial(classes, shares=[1 / 3] * 3, is_mixed=False), 48),
+    "4 classes, 3 of the rarest in test": Design(
+        partial(classes, shares=[0.04, 0.16, 0.3, 0.5], size=1, is_mixed=False), 300
+    ),
+    "10 classes, 75 rows in test": Design(partial(classes, shares=[0.1] * 10, size=1, is_mixed=False), 300),
+}

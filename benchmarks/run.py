@@ -8,6 +8,7 @@ from extraction import extraction, streaming
 from inputs import labelled_sentences
 from monitors import against_probelab, guarding
 from studies import against_plain, growth, shipped_study
+from sweeps import sweeps
 from traces import generation, long_traces
 
 from probeworks.workflow.machine import hardware, usable_cores
@@ -17,6 +18,7 @@ PARTS = (
     "streaming",
     "generation",
     "traces",
+    "sweeps",
     "monitors",
     "guarding",
     "studies",
@@ -45,6 +47,7 @@ with contextlib.chdir(folder):
         "streaming": (row for name in arguments.models for row in streaming(name, sentences)),
         "generation": (row for name in arguments.models for row in generation(name, sentences)),
         "traces": long_traces(arguments.models[-1], sentences),
+        "sweeps": sweeps(arguments.models[0]),
         "monitors": against_probelab(arguments.models[0], requests, folder / "peers"),
         "guarding": (row for name in arguments.models for row in guarding(name, sentences)),
         "studies": (row for name in arguments.models for row in against_plain(name, sentences)),

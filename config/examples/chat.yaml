@@ -7,7 +7,6 @@ data:
   text: messages
   read: assistant
   label: priority
-  positive: Water
 probe:
   baselines: [tfidf, length, embeddings, shuffled] # the other two pass these long texts through the model again
 stages: []

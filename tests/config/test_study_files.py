@@ -33,7 +33,7 @@ def test_no_name_can_leave_the_results_folder(study, change):
 
 
 @pytest.mark.parametrize(
-    "path", sorted([*WORKFLOW.glob("config/*.yaml"), *WORKFLOW.glob("config/examples/*.yaml")]), ids=lambda p: p.stem
+    "path", sorted([*WORKFLOW.glob("config/*.yaml"), *WORKFLOW.glob("config/[er]*/*.yaml")]), ids=lambda p: p.stem
 )
 def test_the_shipped_studies_are_valid(path):
     assert load_study(path).name == path.stem.replace("config", "reviews")

@@ -1,5 +1,6 @@
 """Metrics against scikit-learn, and intervals against their definition."""
 
+import calibration_targets
 import numpy as np
 import pytest
 from calibration import simulate
@@ -83,6 +84,18 @@ def test_the_strict_threshold_claims_only_the_rate_that_its_negatives_support(ne
 def test_scores_that_are_not_finite_are_an_error():
     with pytest.raises(StudyError, match="not finite"):
         auroc(np.array([True, False]), np.array([np.nan, 0]), Jackknife(np.arange(2)))
+
+
+def test_a_difference_on_which_every_group_agrees_is_still_uncertain():
+    jackknife, hits = Jackknife(np.arange(10)), np.ones(10, bool)
+    fall = jackknife.share(~hits) - jackknife.share(hits)
+    assert fall.estimate() == pytest.approx((-1, -1, -stats.binomtest(10, 10).proportion_ci().low))
+
+
+def test_in_simulation_numbers_and_many_classes_are_read_where_they_are_there_and_covered():
+    rates = simulate(10, ["a number, 30 groups in test", "10 classes, 75 rows in test"], 1, calibration_targets.study)
+    assert (rates["readable: null"] <= 0.1).all()
+    assert (rates[["readable: real", "covers 1"]] >= 0.8).all(axis=None)
 
 
 def test_in_simulation_a_careless_split_finds_what_is_not_there_and_ours_does_not():
