@@ -24,6 +24,7 @@ from probeworks.model.sites import Site, parts_of, stored_pooling
 from probeworks.probing.features import Features, room_for
 
 SHARD_BYTES = 128 << 20
+MOST_SHARD_BYTES, SHARD_BATCHES = 2 << 30, 2  # an accelerator's shard grows so far, until it fills so many batches
 DECIDING_LIBRARIES = ("torch", "transformers", "peft")
 Wanted = tuple[tuple[Site, str], ...]
 
@@ -134,13 +135,15 @@ class Activations:
         vector_bytes: dict[str, int] = defaultdict(int)
         for site, pooling in wanted:
             vector_bytes[pooling] += 4 * self.model.width_of(site.kind)
-        chunk, size = [], 0
+        chunk, size, tokens = [], 0, 0
+        least_tokens = 0 if self.model.device.type == "cpu" else SHARD_BATCHES * self.model.tokens_per_batch
         for example in sorted(examples, key=lambda example: (example.ids, example.read)):
             chunk.append(example)
             size += sum(_vectors(example, pooling) * each for pooling, each in vector_bytes.items())
-            if size >= SHARD_BYTES:
+            tokens += len(example.ids)
+            if size >= (SHARD_BYTES if tokens >= least_tokens else MOST_SHARD_BYTES):
                 yield chunk
-                chunk, size = [], 0
+                chunk, size, tokens = [], 0, 0
         if chunk:
             yield chunk
 

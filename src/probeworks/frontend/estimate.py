@@ -13,8 +13,9 @@ from probeworks.config.schema import ModelSpec, Study
 from probeworks.data.corpus import Corpus
 from probeworks.data.split import TRAIN
 from probeworks.generation.answering import HOST_BYTES
+from probeworks.model.capacity import MOST_TOKENS
 from probeworks.model.core import Model
-from probeworks.model.loading import ACCELERATOR_TOKENS, choose_device, choose_dtype
+from probeworks.model.loading import choose_device, choose_dtype
 from probeworks.model.sites import LAYER_KINDS, RESIDUAL, Site, stored_pooling
 from probeworks.probing.features import MOST_BYTES_IN_MEMORY
 from probeworks.probing.prefixes import shares_for
@@ -121,7 +122,7 @@ def estimate(model: Model, spec: ModelSpec, study: Study, corpus: Corpus) -> Est
     passed = sum(rows_passed(study, rule, len(corpus), tokens / len(corpus)) for rule in jobs) * tokens / len(corpus)
     operations = 2 * passed * model.network.num_parameters(exclude_embeddings=True)
     seconds = operations / (EFFICIENCY * _flops_per_second(device, dtype)) + SECONDS_PER_JOB * len(jobs)
-    batch = model.tokens_per_batch if device.type == "cpu" else ACCELERATOR_TOKENS
+    batch = model.tokens_per_batch if device.type == "cpu" else MOST_TOKENS
     memory = _memory(model, study, corpus, widths, model.network.num_parameters() * dtype.itemsize, batch)
     cache = cache_bytes(study.probe, corpus, widths, model.config.hidden_size, study.arms.seeds if study.runs else 0)
     cache += 4 * 3 * _monitored(study, corpus) * model.config.hidden_size if "monitor" in jobs else 0  # three layers

@@ -56,6 +56,11 @@ def _find_blocks(network: nn.Module) -> list[str]:
     return [f"{path}.{index}" for index in range(len(stack))]
 
 
+def _on_host(value: Any) -> Any:
+    """A copy. Under a `device_map`, a block's input and output can lie on different devices."""
+    return value.to("cpu", copy=True) if isinstance(value, Tensor) else value
+
+
 def _trace(network: nn.Module, ids: Tensor, blocks: list[str]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Every module's output, in the order in which they finish, and each block's input."""
     outputs: dict[str, Any] = {}
@@ -65,10 +70,10 @@ def _trace(network: nn.Module, ids: Tensor, blocks: list[str]) -> tuple[dict[str
 
             def record(_: nn.Module, args: tuple, kwargs: dict, output: Any, path: str = path) -> None:
                 if path in blocks:
-                    inputs[path] = args[0] if args else kwargs["hidden_states"]
-                    outputs[path] = output
+                    inputs[path] = _on_host(args[0] if args else kwargs["hidden_states"])
+                    outputs[path] = with_first_tensor(output, _on_host(first_tensor(output)))
                 elif isinstance(output, Tensor | tuple) and isinstance(first_tensor(output), Tensor):
-                    outputs[path] = first_tensor(output).clone()
+                    outputs[path] = _on_host(first_tensor(output))
 
             hooks.enter_context(module.register_forward_hook(in_this_thread(record), with_kwargs=True))
         network(input_ids=ids, use_cache=False)

@@ -28,6 +28,9 @@ class Model:
     packs: bool = False  # whether packed rows give the same values as separate ones
     skips: bool = False  # whether a pass can start from a stored block input, and skip its last block's unread tokens
     tokens_per_batch: int = 1536
+    heavy_tokens: int = 768  # in a batch that keeps gradients or every token's logits
+    recomputes: bool = False  # whether a backward pass runs each block again, in place of keeping its activations
+    gradient_cosine: float | None = None  # with a finite difference, once that has been measured
     _digested: tuple[list, str] | None = field(default=None, repr=False)  # the weights' state, and their digest then
 
     @property
@@ -44,6 +47,14 @@ class Model:
     def device(self) -> torch.device:
         device = self.network.get_input_embeddings().weight.device
         return torch.device("cpu") if device.type == "meta" else device
+
+    @property
+    def is_released(self) -> bool:
+        """Has it given up its weights?"""
+        return all(weight.is_meta for weight in self.network.parameters())
+
+    def batch_tokens(self, *, heavy: bool = False) -> int:
+        return min(self.heavy_tokens, self.tokens_per_batch) if heavy else self.tokens_per_batch
 
     @property
     def dtype(self) -> torch.dtype:

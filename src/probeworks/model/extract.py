@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -29,6 +30,21 @@ def _surprisal(batch: Batch, text: Selection, log_probs: Tensor) -> Tensor:
     return values.new_zeros(len(is_predicted)).masked_scatter(is_predicted, values)[:, None]
 
 
+class _Arriving:
+    """Tensors on their way to the host. Only CUDA can say when such a copy has ended, so others are waited for."""
+
+    def __init__(self, pooled: Pooled) -> None:
+        self.pooled = {what: value.to("cpu", non_blocking=value.is_cuda) for what, value in pooled.items()}
+        self.copied = [
+            torch.cuda.current_stream(own).record_event() for own in {v.device for v in pooled.values() if v.is_cuda}
+        ]
+
+    def wait(self) -> Pooled:
+        for event in self.copied:
+            event.synchronize()
+        return self.pooled
+
+
 def activations(
     model: Model, examples: Sequence[Example], wanted: Sequence[tuple[Site, str]]
 ) -> Iterator[tuple[Batch, Pooled]]:
@@ -45,7 +61,7 @@ def activations(
         return {(site, pooling): pool(values, batch, pooling, read) for pooling in poolings[site]}
 
     @torch.no_grad()
-    def work(batch: Batch) -> Pooled:
+    def work(batch: Batch) -> _Arriving:
         requests = Requests(batch)
         text = requests.text() if predicted else None
         trace = forward(
@@ -60,10 +76,14 @@ def activations(
             values = _surprisal(batch, text, trace.log_probs)
             in_order = torch.arange(len(values), device=values.device)
             trace.values |= {site: pool_each(site, batch, in_order, values) for site in predicted}
-        return {what: value.cpu() for pooled in trace.values.values() for what, value in pooled.items()}
+        return _Arriving({what: value for pooled in trace.values.values() for what, value in pooled.items()})
 
     trimmed = [example.up_to_last_read() for example in examples]
-    for batch, pooled in each_batch(model, trimmed, work, heavy=bool(predicted), edited=False):
+    batches = each_batch(model, trimmed, work, heavy=bool(predicted), edited=False)
+    if model.device.type == "cuda":  # each is handed on while the GPU works at the next
+        batches = (earlier for earlier, _ in pairwise(chain(batches, [None])) if earlier)
+    for batch, arriving in batches:
+        pooled = arriving.wait()
         for (site, _), value in pooled.items():
             if not value.sum().isfinite():
                 raise StudyError(
@@ -102,5 +122,7 @@ def extract(
             raise StudyError("These sites have different widths. Extract them in separate calls.")
         if not len(result):
             result = torch.empty(sum(counts), len(sites), by_layer[0].shape[1])
-        result[torch.cat([places[index] for index in batch.indices])] = torch.stack(by_layer, dim=1)
+        rows = torch.cat([places[index] for index in batch.indices])
+        for layer, values in enumerate(by_layer):
+            result[:, layer].index_copy_(0, rows, values)
     return list(result.split(counts)) if pooling == "none" else result

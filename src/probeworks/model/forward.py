@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint as recomputed
 
 from probeworks.common.errors import StudyError
 from probeworks.model.anatomy import Block, first_tensor, with_first_tensor
@@ -81,6 +83,19 @@ def _skipping(model: Model, block: Block) -> AbstractContextManager:
         return (hidden, *[None] * (block.returns_tuple - 1)) if block.returns_tuple else hidden
 
     return _running_instead(model.network.get_submodule(block.path), pass_through)
+
+
+def _recomputing(model: Model, blocks: Sequence[Block], watched: Sequence[str]) -> Iterator[AbstractContextManager]:
+    """Gradient checkpointing, but not around a `watched` module: our hooks are gone by the backward pass."""
+
+    def run(module: nn.Module, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with measuring(module):  # or the second run would have its owner's dropout
+            return function(*args, **kwargs)
+
+    for block in blocks:
+        if not any(path.startswith(f"{block.path}.") for path in watched):
+            module = model.network.get_submodule(block.path)
+            yield _running_instead(module, partial(recomputed, run, module, module.forward, use_reentrant=False))
 
 
 def _only_logits_of(head: Any, tokens: Tensor) -> AbstractContextManager:
@@ -185,6 +200,10 @@ def forward(
         if last and needed is not None and 0 < len(needed) < batch.shape.numel() / 2:
             for path in last.tail:
                 hooks.enter_context(_only_at(model.network.get_submodule(path), needed, batch.shape.numel()))
+        if model.recomputes and torch.is_grad_enabled():
+            watched = [*map(model.module_path, [*wanted, *edits]), *(last.tail if last else ())]
+            for context in _recomputing(model, model.blocks[start.layer if start else 0 :], watched):
+                hooks.enter_context(context)
         if predict is not None:
             hooks.enter_context(
                 model.network.get_output_embeddings().register_forward_pre_hook(in_this_thread(keep_predicted))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from probeworks.common.storage import digest
+from probeworks.model.low_rank import update_of
 
 SAMPLED_VALUES = 32
 _TRIAL = "The quick  Fox's 1,234 cafés\n\tjump_over 映画!"
@@ -23,7 +24,9 @@ def _live_adapters(layer: Any) -> list[str]:
     return [] if layer.disable_adapters or layer.merged else list(layer.active_adapters)
 
 
-def _merged(weight: Tensor, layer: Any = None, adapters: Sequence[str] = ()) -> Tensor:
+def _merged(weight: Tensor, layer: Any = None, adapters: Sequence[str] = (), module: nn.Module | None = None) -> Tensor:
+    if module is not None and (update := update_of(module)) is not None:
+        weight = weight + update
     for adapter in adapters:
         weight = weight + layer.get_delta_weight(adapter).to(weight.dtype)
     return weight
@@ -38,8 +41,9 @@ def _effective_weights(network: nn.Module) -> Iterator[tuple[str, Callable[[], T
     for name, weight in network.named_parameters():
         parts = name.split(".")
         path = next((path for end in range(len(parts)) if (path := ".".join(parts[:end])) in layers), None)
+        owner = network.get_submodule(".".join(parts[:-1])) if parts[-1] == "weight" else None
         if path is None:
-            yield name, partial(_merged, weight)
+            yield name, partial(_merged, weight, module=owner)
             continue
         layer, inside = layers[path], name.removeprefix(f"{path}.")
         live = _live_adapters(layer)
@@ -47,7 +51,7 @@ def _effective_weights(network: nn.Module) -> Iterator[tuple[str, Callable[[], T
         if inside.startswith("base_layer."):
             yield (
                 name.replace(".base_layer.", "."),
-                partial(_merged, weight, layer, merged if inside == "base_layer.weight" else ()),
+                partial(_merged, weight, layer, merged if inside == "base_layer.weight" else (), owner),
             )
         elif set(inside.split(".")) & (set(live) - set(merged if inside.endswith(".weight") else ())):
             yield name, partial(_merged, weight)

@@ -1,5 +1,6 @@
-"""Faster kernels for the same float32 arithmetic on a CPU, put into a model that we loaded ourselves."""
+"""Faster kernels for the same arithmetic, put into a model that we loaded ourselves."""
 
+import inspect
 import math
 import os
 from functools import partial
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
-from probeworks.model.anatomy import LINEAR
+from probeworks.model.anatomy import LINEAR, relative_error
 
 VECTORS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability()
 FEW_ROWS, FEW_WEIGHTS, MANY_WEIGHTS = 16, 30_000, 500_000
@@ -118,6 +119,23 @@ def _gelu(inputs: Tensor) -> Tensor:
     return _SigmoidGelu.apply(inputs) if ordinary else nn.functional.gelu(inputs, approximate="tanh")
 
 
+@torch.no_grad()
+def fuse_rms_norm(module: Any) -> None:
+    """torch's one kernel in place of transformers' seven, if a trial shows that this norm is of the plain kind."""
+    weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
+    if weight is None or epsilon is None or weight.ndim != 1 or len(inspect.signature(module.forward).parameters) != 1:
+        return
+
+    def fused(inputs: Tensor) -> Tensor:
+        if inputs.dtype != module.weight.dtype:
+            return type(module).forward(module, inputs)
+        return nn.functional.rms_norm(inputs, module.weight.shape, module.weight, epsilon)
+
+    trial = (torch.randn(1, 4, len(weight), generator=torch.Generator().manual_seed(0)) + 1).to(weight)
+    if relative_error(fused(trial), module(trial)) < 2 * torch.finfo(weight.dtype).eps + 1e-6:
+        module.forward = fused
+
+
 def use_fast_kernels(network: nn.Module) -> None:
     # Once glibc has freed a block this large it reuses smaller ones, in place of faulting in new pages for each.
     torch.empty(31 << 20, dtype=torch.uint8)
@@ -125,5 +143,8 @@ def use_fast_kernels(network: nn.Module) -> None:
         # accelerate keeps its own `forward` on a module whose weights it moves about.
         if type(module) in LINEAR and "forward" not in vars(module) and module.weight.is_cpu:
             module.forward = partial(_linear_forward, module)
+        is_norm = type(module).__name__.endswith("RMSNorm") and "forward" not in vars(module)
+        if is_norm and any(weight.is_cuda for weight in module.parameters()):
+            fuse_rms_norm(module)
         if isinstance(module, NewGELUActivation):  # eight passes over memory as transformers writes it
             module.forward = _gelu

@@ -22,6 +22,11 @@ FEW, SHORT = 32, 96  # examples and slots, up to which each layout is tried out
 ID_SHIFT = 32
 
 
+def _sent(tensor: Tensor, device: torch.device) -> Tensor:
+    """CUDA stages a copy before it returns. Other devices could read the tensor after it has been freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
+
+
 @dataclass
 class Batch:
     """A slot is a position in the flattened rows. Examples that share a prefix share its slots."""
@@ -36,7 +41,7 @@ class Batch:
         return self.inputs["input_ids"].shape
 
     def tensor(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
-        return torch.as_tensor(np.asarray(values), dtype=dtype).to(self.inputs["input_ids"].device, non_blocking=True)
+        return _sent(torch.as_tensor(np.asarray(values), dtype=dtype), self.inputs["input_ids"].device)
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -142,7 +147,7 @@ def _packed_batch(model: Model, examples: Sequence[Example], trees: Sequence[_Tr
     # Ancestors lie in earlier slots than their descendants. Padding sees itself alone.
     visible = visible & np.tri(width, dtype=bool) | np.eye(width, dtype=bool)
     inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": ~visible[:, None]}
-    tensors = {name: torch.from_numpy(value).to(model.device, non_blocking=True) for name, value in inputs.items()}
+    tensors = {name: _sent(torch.from_numpy(value), model.device) for name, value in inputs.items()}
     # Additive, because eager attention adds the mask whatever its type.
     tensors["attention_mask"] = tensors["attention_mask"].to(model.dtype) * torch.finfo(model.dtype).min
     return Batch(indices, [examples[index] for index in indices], slots, tensors)
@@ -156,7 +161,7 @@ def _padded_batch(model: Model, examples: Sequence[Example], items: Sequence[_It
     ids = np.zeros((len(rows), width), np.int64)
     for (_, sequence), row in rows.items():
         ids[row, : len(sequence)] = sequence
-    inputs = {"input_ids": torch.from_numpy(ids >> ID_SHIFT).to(model.device, non_blocking=True)}
+    inputs = {"input_ids": _sent(torch.from_numpy(ids >> ID_SHIFT), model.device)}
     return Batch([item.index for item in items], [examples[item.index] for item in items], slots, inputs)
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 import transformers
-lazy import accelerate
-lazy import peft
 
 from probeworks.common.errors import StudyError, listing
+from probeworks.common.progress import log
 from probeworks.config.schema import ModelSpec
 from probeworks.model.anatomy import find_anatomy, relative_error, tolerance
+from probeworks.model.capacity import is_out_of_memory, size_batches
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.files import locate
@@ -23,10 +23,11 @@ from probeworks.model.forward import checkpoint, forward
 from probeworks.model.identity import vocabulary_digest
 from probeworks.model.kernels import use_fast_kernels
 from probeworks.model.layout import lay_out
+from probeworks.model.low_rank import apply_adapter
 from probeworks.model.pooling import pooled_slots
 from probeworks.model.sites import Site
+from probeworks.model.untrained import untrained_like
 
-ACCELERATOR_TOKENS = 16_384
 # Two share a prefix and one does not, so a wrong mask or wrong positions would show.
 _TRIALS = [Example(ids, tuple(range(len(ids)))) for ids in ((1, 5, 9, 4), (1, 5, 2, 8), (7, 3, 6, 2))]
 
@@ -85,8 +86,7 @@ def _examine(network: Any, tokenizer: Any) -> Model:
     model.packs = only_attention and takes_positions and masks and _agrees(model, plain, width=16)
     model.skips = True
     model.skips = _agrees(model, plain, width=0, skip=True)
-    if model.device.type != "cpu":
-        model.tokens_per_batch = ACCELERATOR_TOKENS
+    size_batches(model)
     return model
 
 
@@ -103,13 +103,23 @@ def unsupported(name: object, error: Exception) -> StudyError:
     return StudyError(f"{name} cannot be loaded as a causal language model: {str(error).splitlines()[0]}")
 
 
+def _auto_class(config: Any) -> Any:
+    """Some language models, such as Mistral 3, come only with a vision tower, which text never runs."""
+    kind = type(config)
+    needs_vision = (
+        kind not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        and kind in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    )
+    return transformers.AutoModelForImageTextToText if needs_vision else transformers.AutoModelForCausalLM
+
+
 def load_skeleton(spec: ModelSpec) -> Model:
     """The model's shape and tokenizer, with no weights."""
     folder, trust = locate(spec.name, spec.revision, weights=False), spec.trust_remote_code
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
         with torch.device("meta"):
-            network = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+            network = _auto_class(config).from_config(config, trust_remote_code=trust)
         return Model(network, load_tokenizer(folder, trust), [])
     except (OSError, ValueError) as error:
         raise unsupported(spec.name, error) from error
@@ -165,8 +175,10 @@ def load_model(
         return _from_memory(model, tokenizer, trust_remote_code)
     folder, place = locate(str(model), revision), choose_device(device)
     transformers.logging.disable_progress_bar()
+    log.debug("Loading the weights")
     try:
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+        network, report = _auto_class(config).from_pretrained(
             folder,
             dtype=choose_dtype(dtype, place),
             device_map=device_map or (None if place.type == "cpu" else place),
@@ -178,13 +190,17 @@ def load_model(
         tokenizer = _fitting_tokenizer(tokenizer, load_tokenizer(folder, trust_remote_code), network)
     except (OSError, ValueError) as error:
         raise unsupported(model, error) from error
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise StudyError(f"{model} does not fit on the device. Use dtype bfloat16, or device_map auto.") from error
     if report["missing_keys"]:
         raise StudyError(
             f"{model} is not a whole causal language model: it lacks {min(report['missing_keys'])}, "
             "which would be left random."
         )
     if adapter:
-        network = peft.PeftModel.from_pretrained(network, locate(adapter)).merge_and_unload()
+        network = apply_adapter(network, locate(adapter))
     use_fast_kernels(network)
     return _examine(network.requires_grad_(False), tokenizer)
 
@@ -204,12 +220,6 @@ def load_fetched(spec: ModelSpec, facts: Mapping[str, Any]) -> Model:
 @torch.no_grad()
 def randomise(model: Model, seed: int) -> Model:
     """The same architecture, as it would be before any training. The given model's weights are released."""
-    config, dtype, device = model.network.config, model.dtype, model.device
-    build, spread = type(model.network)._from_config, getattr(model.network, "hf_device_map", None)
-    model.network.to_empty(device="meta")
-    torch.manual_seed(seed)
-    network = build(config, dtype=dtype).requires_grad_(False)
+    network = untrained_like(model.network, seed)
     use_fast_kernels(network)
-    if spread:
-        return _examine(accelerate.dispatch_model(network, spread), model.tokenizer)
-    return _examine(network.to(device), model.tokenizer)
+    return _examine(network, model.tokenizer)

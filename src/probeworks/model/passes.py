@@ -5,18 +5,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from probeworks.common.errors import StudyError
 from probeworks.common.progress import Progress
+from probeworks.model.capacity import give_way, is_out_of_memory
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.layout import Batch, lay_out
 from probeworks.stats.finite import require_finite
 
 Result = TypeVar("Result")
-LEAST_TOKENS = 128
 
 
 def each_batch[Result](
@@ -34,18 +32,15 @@ def each_batch[Result](
     waiting = dict.fromkeys(range(len(examples)))
     while waiting:
         indices = list(waiting)
-        tokens = min(model.tokens_per_batch, max(model.tokens_per_batch // 4, 768)) if heavy else None
+        tokens = model.batch_tokens(heavy=heavy)
         for batch in lay_out(model, [examples[index] for index in indices], tokens=tokens, **layout):
             batch.indices = [indices[index] for index in batch.indices]
             try:
                 result = work(batch)
-            except torch.OutOfMemoryError as error:
-                if model.tokens_per_batch <= LEAST_TOKENS:
-                    raise StudyError(
-                        "The device runs out of memory on a single text. Use dtype bfloat16, device_map auto, "
-                        "or a lower data.max_tokens."
-                    ) from error
-                model.tokens_per_batch //= 2
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+                give_way(model, heavy=heavy, rows=len(batch.examples))
                 break
             for index in batch.indices:
                 del waiting[index]
