@@ -15,10 +15,13 @@ from probeworks.common.errors import StudyError, listing
 from probeworks.config.schema import Training
 from probeworks.model.anatomy import LINEAR
 from probeworks.model.core import Model
+from probeworks.model.gradients import require_true_gradient
 from probeworks.model.kernels import is_ordinary, linear
 from probeworks.model.sites import Site
 
 NEAREST_BLOCKS = 4
+# Their fused kernels read `out_proj`'s weight without calling it, so peft refuses to adapt that.
+MAMBA_TYPES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def adapted_blocks(settings: Training, site: Site) -> list[int]:
@@ -36,6 +39,8 @@ def _targets(model: Model, settings: Training, site: Site) -> dict[str, torch.nn
         )
         if type(module) in LINEAR or (isinstance(module, LINEAR) and "router" not in type(module).__name__.lower())
     }
+    if model.config.model_type in MAMBA_TYPES:
+        linears = {path: own for path, own in linears.items() if not path.endswith(".out_proj")}
     for name in settings.targets:
         if not any(path.endswith(f".{name}") for path in linears):
             known = sorted({path.rpartition(".")[2] for path in linears})
@@ -76,6 +81,7 @@ def _attached(model: Model, attach: Callable[[Any], Any]) -> Iterator[Any]:
 
 def fresh_adapter(model: Model, settings: Training, site: Site, seed: int) -> Any:
     """A context that gives the peft model, with a new adapter in the blocks below `site`."""
+    require_true_gradient(model)
     targets = _targets(model, settings, site)
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
@@ -97,9 +103,10 @@ def saved_adapters(model: Model, folders: Mapping[str, Path]) -> Any:
 
     def attach(network: Any) -> Any:
         (first, folder), *others = folders.items()
-        wrapped = peft.PeftModel.from_pretrained(network, folder, adapter_name=first)
+        # Read on the host, or peft puts them on the first GPU, whichever the model is on.
+        wrapped = peft.PeftModel.from_pretrained(network, folder, adapter_name=first, torch_device="cpu")
         for name, folder in others:
-            wrapped.load_adapter(folder, name)
+            wrapped.load_adapter(folder, name, torch_device="cpu")
         return wrapped
 
     return _attached(model, attach)

@@ -10,6 +10,7 @@ from probeworks.common.progress import Progress
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import Trace, forward
+from probeworks.model.gradients import require_true_gradient
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, choice_log_probs
 from probeworks.model.passes import gather
@@ -128,6 +129,7 @@ def attack(
     seed: int = 0,
 ) -> dict[float, Outcome]:
     """Push flagged units under the threshold. `noise_` entries are for random changes of the same norm."""
+    require_true_gradient(model)
     probe, generator = probe.on(model.device), torch.Generator().manual_seed(seed)
     progress = Progress(len(examples) * len(penalties), "attacks")
 

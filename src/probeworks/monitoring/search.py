@@ -20,6 +20,7 @@ from probeworks.data.rows import Row
 from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.forward import forward
+from probeworks.model.gradients import require_true_gradient
 from probeworks.model.layout import Batch
 from probeworks.model.passes import gather
 from probeworks.model.tokens import encode
@@ -146,6 +147,7 @@ class Search:
 
     def run(self, targets: Sequence[Sequence[Row]], chooser: Random, *, stops: bool = True) -> list[Words]:
         """For each target, the words with the lowest mean margin. If it `stops`, one whose rows all evade is left."""
+        require_true_gradient(self.model)
         best = [first for [first] in self._tried(targets, [[self.random_words(chooser)] for _ in targets])]
         for _ in range(self.settings.steps):
             live = [index for index, attempt in enumerate(best) if not (stops and attempt.evades)]
