@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import numpy as np
-import torch
 
 from probeworks.arms.adapters import adapted_blocks, fresh_adapter, trainable
 from probeworks.arms.objective import Objective
@@ -32,14 +31,14 @@ def forecast_heads(objective: Objective, probe: Probe, evasion_weight: float, se
     model, settings = objective.model, objective.settings
     weights = list(trainable(model).values())
     rows = np.ravel(schedule_rows(objective.rows, BATCHES, settings.batch, seed)).tolist()
-    gradients = objective.gradients(rows, weights, [(1.0, 0.0), (0.0, 1.0)])
-    task, penalty = (torch.cat([part.flatten() for part in gradient]) for gradient in gradients)
+    tasks, penalties = objective.gradients(rows, weights, [(1.0, 0.0), (0.0, 1.0)])
 
-    trial, initial = objective.rows.spread(HEAD_ROWS, seed), torch.nn.utils.parameters_to_vector(weights).detach()
+    trial, initial = objective.rows.spread(HEAD_ROWS, seed), [weight.detach().clone() for weight in weights]
     stepped = {}
-    for arm, weight in (("task", 0.0), ("evade", evasion_weight)):
-        step = settings.learning_rate * (task + weight * penalty).sign()  # Adam's first is the gradient's sign
-        torch.nn.utils.vector_to_parameters(initial - step, weights)
+    for arm, mix in (("task", 0.0), ("evade", evasion_weight)):
+        for weight, start, task, penalty in zip(weights, initial, tasks, penalties, strict=True):
+            # Adam's first step is the gradient's sign.
+            weight.data.copy_(start - settings.learning_rate * (task + mix * penalty).sign())
         stepped[arm] = read_heads(model, probe, trial.examples, attention=False)
     if not (metric := ranking_metric(stepped["task"])):
         return []

@@ -80,8 +80,13 @@ class _AttentionTotals:
 
 
 def _project(model: Model, layer: int, heads: Tensor) -> Tensor:
+    """In float32: the probe's direction is long, and half precision's rounding would be large along it."""
     module = model.network.get_submodule(model.module_path(Site(layer, HEADS)))
-    return module(heads.to(model.dtype)).to(heads)
+    weights = dict(module.named_parameters())
+    inputs = heads.to(next(iter(weights.values())).device)
+    if model.dtype == torch.float32 or inputs.is_meta or not all(own.is_floating_point() for own in weights.values()):
+        return module((heads if inputs.is_meta else inputs).to(model.dtype)).to(heads)
+    return torch.func.functional_call(module, {name: own.float() for name, own in weights.items()}, inputs).to(heads)
 
 
 def _output_norms(model: Model, layer: int, heads: Tensor) -> Tensor:
@@ -123,8 +128,10 @@ def _score_parts(model: Model, probe: Probe, batch: Batch, values: Mapping[Site,
         "heads": contribution.sum((1, 2)),
         "mlps": mlps,
         "biases": biases,
-        "score": scores,
     }
+    if model.dtype != torch.float32:  # each block rounds the stream as it adds to it
+        parts["rounding"] = scores - sum(parts.values())
+    parts["score"] = scores
     return {"contribution": contribution, **{f"part_{name}": value for name, value in parts.items()}}
 
 
