@@ -2,14 +2,13 @@ from probeworks.workflow.runner import run
 lazy from probeworks.cache.activations import store_facts
 lazy from probeworks.data.dataset import Dataset
 lazy from probeworks.model.examples import corpus_for
-lazy from probeworks.model.loading import load_fetched
 lazy from probeworks.results.result import Result
 
 
 def main(job):
     study, spec = job.study, job.study.models[0]
     dataset, fetched = Dataset.load(job.input.dataset), store_facts(spec, Result.load(job.input.fetched).facts)
-    model = load_fetched(spec, fetched)
+    model = job.model(fetched)
     corpus, sizes = corpus_for(model, spec, study, dataset.rows, dataset.facts)
     sites = list(dict.fromkeys(model.sites(study.probe.layers, study.probe.sites)))
     facts = fetched | sizes | model.describe()

@@ -17,7 +17,7 @@ from probeworks.common.errors import StudyError, explain
 from probeworks.config.schema import Study
 from probeworks.results.folder import locked, summary
 from probeworks.workflow import warm
-from probeworks.workflow.machine import can_fork, usable_cores
+from probeworks.workflow.machine import can_fork, gpu_shares, usable_cores
 from probeworks.workflow.places import WORKFLOW, results_folder
 from probeworks.workflow.resources import is_on_cluster
 from probeworks.workflow.runner import failure_in
@@ -62,10 +62,13 @@ class Hooks:
             print(f"probeworks: {explain(error)}", file=sys.stderr, flush=True)
             os._exit(1)
         computes = any("model" in job.wildcards_dict for job in self.workflow.dag.needrun_jobs())
-        if computes and not self.workflow.touch and not is_on_cluster(self.workflow) and can_fork():
-            private = self.held.enter_context(tempfile.TemporaryDirectory(prefix="probeworks-"))
-            with suppress(OSError):  # a path too long for a socket: each job then imports for itself
-                self.server = warm.start(f"{private}/warm")
+        if computes and not self.workflow.touch and not is_on_cluster(self.workflow):
+            gpus = gpu_shares(self.study.models)
+            if gpus or can_fork():
+                private = self.held.enter_context(tempfile.TemporaryDirectory(prefix="probeworks-"))
+                with suppress(OSError):  # a path too long for a socket: each job then imports for itself
+                    for server in warm.start(f"{private}/warm", gpus):
+                        self.held.callback(server.communicate)  # which closes its input, and so ends it
 
     def succeed(self) -> None:
         """Show the verdicts, if this run made a report."""

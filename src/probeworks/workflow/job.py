@@ -15,10 +15,12 @@ from probeworks.config.slices import only
 from probeworks.results.result import Result
 from probeworks.workflow.machine import hardware
 from probeworks.workflow.places import cache_folder
+from probeworks.workflow.resident import kept
 lazy from probeworks.cache.activations import Activations, store_key
 lazy from probeworks.data.corpus import Corpus
 lazy from probeworks.data.dataset import Dataset
 lazy from probeworks.data.parts import Parts
+lazy from probeworks.model.core import Model
 lazy from probeworks.model.loading import load_fetched
 lazy from probeworks.monitoring.fitting import NO_MONITOR
 lazy from probeworks.monitoring.stressor import Stressor
@@ -53,7 +55,12 @@ class Job:
     def activations(self, about: Mapping[str, Any]) -> Activations:
         """Of the job's model, whose facts these are."""
         folder = cache_folder(self.root, self.study.cache) / "activations" / store_key(about)
-        return Activations(folder, lambda: load_fetched(self.study.models[0], about))
+        return Activations(folder, lambda: self.model(about))
+
+    def model(self, about: Mapping[str, Any]) -> Model:
+        """The job's model, which an earlier job on this GPU may have left loaded."""
+        spec = self.study.models[0]
+        return kept((spec.model_dump_json(), store_key(about)), lambda: load_fetched(spec, about))
 
     def learner(self, family: str, families: Sequence[Family] | None = None) -> Learner:
         """The one of `probe.families`, or of these, with this name."""

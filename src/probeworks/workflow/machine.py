@@ -10,8 +10,8 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -39,7 +39,7 @@ def prepare_process(threads: int) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a job that ends at once would be warned about
 
 
-def _visible_gpus() -> list[str]:
+def visible_gpus() -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name and name != "-1"]
     if not shutil.which("nvidia-smi"):
@@ -50,35 +50,47 @@ def _visible_gpus() -> list[str]:
 
 def can_fork() -> bool:
     """A GPU's driver and macOS's frameworks do not survive it."""
-    return sys.platform == "linux" and not _visible_gpus() and not Path("/dev/kfd").exists()
+    return sys.platform == "linux" and not visible_gpus() and not Path("/dev/kfd").exists()
+
+
+def gpu_locks() -> dict[str, FileLock]:
+    """For each visible GPU, among this user's processes. Each Slurm allocation numbers its own GPUs from 0."""
+    prefix = f"probeworks-{os.getuid()}-{os.environ.get('SLURM_JOB_ID', 'local')}-gpu-"
+    return {
+        name: FileLock(Path(tempfile.gettempdir(), prefix + name.replace("/", "-"))) for name in sorted(visible_gpus())
+    }
+
+
+@contextmanager
+def holding(locks: Iterable[FileLock]) -> Iterator[None]:
+    with ExitStack() as held:
+        for lock in locks:
+            held.enter_context(lock)
+        yield
+
+
+def gpu_shares(specs: Sequence[ModelSpec]) -> list[str]:
+    """CUDA_VISIBLE_DEVICES for each job that can run at once: a GPU each, or all where a model chooses its own."""
+    names = visible_gpus() if any(spec.device != "cpu" for spec in specs) else []
+    return [",".join(names)] if names and any(spec.device_map or ":" in spec.device for spec in specs) else names
 
 
 @contextmanager
 def own_gpu(spec: ModelSpec) -> Iterator[None]:
-    """Wait for a GPU that no other job of this user holds. Under Slurm, the scheduler has seen to it."""
-    wanted = spec.device != "cpu" and "SLURM_JOB_ID" not in os.environ
-    names = _visible_gpus() if wanted else []
-    if not names:
-        yield
-        return
-    locks = {
-        name: FileLock(Path(tempfile.gettempdir()) / f"probeworks-{os.getuid()}-gpu-{name.replace('/', '-')}")
-        for name in names
-    }
-    if spec.device_map or ":" in spec.device:  # it chooses its own devices, so it takes them all
-        held = [lock.acquire().lock for _, lock in sorted(locks.items())]
-    else:
-        for name in itertools.cycle(names):
-            with suppress(Timeout):
-                held = [locks[name].acquire(blocking=False).lock]
-                os.environ["CUDA_VISIBLE_DEVICES"] = name
-                break
-            time.sleep(0.2)
-    try:
-        yield
-    finally:
-        for lock in held:
-            lock.release()
+    """Wait for a share of the GPUs that no other process of this user holds."""
+    shares, locks = gpu_shares([spec]), gpu_locks()
+    for share in itertools.cycle(shares):
+        with ExitStack() as held:
+            try:
+                for name in sorted(share.split(",")):
+                    held.enter_context(locks[name].acquire(blocking=False))
+            except Timeout:
+                time.sleep(0.2)
+                continue
+            os.environ["CUDA_VISIBLE_DEVICES"] = share
+            yield
+            return
+    yield
 
 
 def hardware() -> str:

@@ -16,6 +16,7 @@ CLUSTER_THREADS = 4
 GPU_FROM_BYTES = 2 << 30  # on a cluster, `device: auto` asks for a GPU once the weights are this large
 GPU_BYTES = 32 << 30  # of weights for each GPU, under `device_map`
 SLOW_CPU_FLOPS, SLOW_GPU_FLOPS = 2e10, 2e13
+SLOW_DISK_RATE = 5e7  # bytes each second, from a shared file system
 PROMPT_TOKENS, DECODING_SLOWDOWN, GENERATING_BYTES = 256, 5, 4 << 30  # guesses, for generating
 
 
@@ -23,14 +24,17 @@ def is_on_cluster(workflow: Any) -> bool:
     return workflow.remote_exec or workflow.non_local_exec
 
 
-def job_threads(workflow: Any, *, alone: bool = False) -> Callable[[Any], int]:
-    """Two jobs side by side use cores better than one, so only a job that runs `alone` takes them all."""
+def job_threads(workflow: Any, gpus: int = 0, *, alone: bool = False) -> Callable[[Any], int]:
+    """Two jobs side by side use cores better than one, so only a job that runs `alone` takes them all.
+
+    With more `gpus`, as many run side by side.
+    """
 
     def threads(wildcards: Any) -> int:
         if is_on_cluster(workflow):
             return CLUSTER_THREADS
         cores = workflow.resource_settings.cores or 1
-        return cores if alone else max(cores // 2, 1)
+        return cores if alone else max(cores // max(gpus, 2), 1)
 
     return threads
 
@@ -75,7 +79,7 @@ def _gpus(spec: ModelSpec, weights: int) -> int:
 
 
 def requests(study: Study, spec: ModelSpec, rule: str, attempt: int = 1, *, runs_model: bool = True) -> dict[str, int]:
-    """`mem_mb`, `runtime` in minutes, and `gpu`. They are generous, and the first two double on each retry."""
+    """`mem_mb`, `runtime` in minutes, `gpu` and `nodes`. They are generous, and the first two double on each retry."""
     work = results_folder(study.name) / "work"
     sizes = facts_in(work / "models" / spec.label / "tokenise.json")
     weights = facts_in(work / "models" / spec.label / "fetch.json").get("bytes", 0) if runs_model else 0
@@ -89,13 +93,14 @@ def requests(study: Study, spec: ModelSpec, rule: str, attempt: int = 1, *, runs
         memory += min(2 * 3 * 4 * study.monitor.tokens * sizes.get("width", 0), 4 << 30)
     operations = rows_passed(study, rule, rows, tokens_per_row) * tokens_per_row * weights
     if rule == "generate" and study.generate:  # nothing is tokenised yet
-        asked = work / "prompts.json"
-        prompts = len(read_json(asked)["prompts"]) if asked.exists() else 0
+        file = work / "prompts.json"
+        prompts = len(read_json(file)["prompts"]) if file.exists() else 0
         tokens = prompts * study.generate.samples * (study.generate.max_new_tokens + PROMPT_TOKENS) / study.cache.shards
         operations, memory = tokens * weights * (DECODING_SLOWDOWN if gpus else 1), 2.5 * weights + GENERATING_BYTES
-    seconds = operations / (SLOW_GPU_FLOPS if gpus else SLOW_CPU_FLOPS) + 2e-5 * values
+    seconds = operations / (SLOW_GPU_FLOPS if gpus else SLOW_CPU_FLOPS) + 2e-5 * values + weights / SLOW_DISK_RATE
     growth = 2 ** (attempt - 1)
-    return {"mem_mb": (2048 + int(memory) // 2**20) * growth, "runtime": (20 + int(seconds / 60)) * growth, "gpu": gpus}
+    asked = {"mem_mb": (2048 + int(memory) // 2**20) * growth, "runtime": (20 + int(seconds / 60)) * growth}
+    return asked | {"gpu": gpus, "nodes": 1}  # or Slurm may spread a model's GPUs over several
 
 
 def job_resources(study: Study, rule: str, *, runs_model: bool = True) -> dict[str, Callable[..., int]]:
@@ -109,4 +114,4 @@ def job_resources(study: Study, rule: str, *, runs_model: bool = True) -> dict[s
 
         return ask
 
-    return {name: asking(name) for name in ("mem_mb", "runtime", "gpu")}
+    return {name: asking(name) for name in ("mem_mb", "runtime", "gpu", "nodes")}

@@ -13,7 +13,8 @@ lazy from filelock import FileLock
 
 from probeworks.common.errors import explain
 from probeworks.common.progress import log
-from probeworks.workflow.warm import delegate, finish
+from probeworks.workflow.resident import is_serving
+from probeworks.workflow.warm import GPU_ADDRESS, delegate, finish
 lazy from probeworks.workflow.job import Job
 lazy from probeworks.workflow.machine import own_gpu, prepare_process
 
@@ -34,6 +35,9 @@ def _log_to(path: Path, name: str) -> None:
     terminal.setLevel(logging.INFO)
     logging.raiseExceptions = False  # a full disk is reported once, not for every line
     log.setLevel(logging.DEBUG)
+    for earlier in list(log.handlers):  # of the last job in this process
+        log.removeHandler(earlier)
+        earlier.close()
     log.addHandler(terminal)
     log.addHandler(logging.FileHandler(path, encoding="utf-8"))
 
@@ -47,7 +51,7 @@ def _run_here(main: Callable[[Job], None], snakemake: Any, runs_model: bool) -> 
         # A job orphaned by a killed run may still be at work.
         with (
             FileLock(job.root / "work" / "locks" / name),
-            own_gpu(job.study.models[0]) if runs_model else nullcontext(),
+            own_gpu(job.study.models[0]) if runs_model and not is_serving() else nullcontext(),
         ):
             job.started = time.monotonic()
             main(job)
@@ -67,8 +71,14 @@ def run(main: Callable[[Job], None], snakemake: Any, *, runs_model: bool = False
     handed to the warm process starts at once. One that `is_light` needs no torch, and does not wait for its import.
     """
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # any kill is safe, so Ctrl-C needs no traceback
-    status = None if is_light else delegate(main.__globals__["__file__"], snakemake)
+    script = main.__globals__["__file__"]
+    wants_gpu = runs_model and snakemake.params.job["settings"]["models"][0]["device"] != "cpu"
+    status = delegate(script, snakemake, GPU_ADDRESS) if wants_gpu else None
+    if status is None and not is_light:
+        status = delegate(script, snakemake)
     if status is None:
         status = _run_here(main, snakemake, runs_model)
     sys.stdout.flush()
+    if is_serving():
+        raise SystemExit(status)
     finish(status)

@@ -12,6 +12,7 @@ import socket
 import socketserver
 import subprocess
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
@@ -19,7 +20,7 @@ from typing import Any, NoReturn
 lazy from probeworks.common.parallel import exit_when_closed
 lazy from probeworks.workflow.machine import prepare_process
 
-ADDRESS = "PROBEWORKS_WARM"  # the environment variable that tells scripts where it listens
+ADDRESS, GPU_ADDRESS = "PROBEWORKS_WARM", "PROBEWORKS_RESIDENT"  # the variables that tell scripts where they listen
 PRELOADED = (
     "snakemake.iocontainers",
     "probeworks.workflow.job",
@@ -31,21 +32,28 @@ PRELOADED = (
 _client: socket.socket | None = None  # in a forked job: the script that waits for it
 
 
-def start(address: str) -> subprocess.Popen:
-    """Scripts can connect at once, and wait there until the imports are done."""
+def start(address: str, gpus: Sequence[str] = ()) -> list[subprocess.Popen]:
+    """Scripts can connect at once, and wait there until the imports are done.
+
+    With `gpus`, each a value of CUDA_VISIBLE_DEVICES, a `resident` process for each takes the place of this one.
+    """
+    module = "probeworks.workflow.resident" if gpus else __name__
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
-        listener.listen()
-        line = [sys.executable, "-P", "-c", f"from probeworks.workflow.warm import serve; serve({listener.fileno()})"]
-        server = subprocess.Popen(line, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
-    os.environ[ADDRESS] = address
-    return server
+        listener.listen(socket.SOMAXCONN)
+        line = [sys.executable, "-P", "-c", f"from {module} import serve; serve({listener.fileno()})"]
+        environments = [os.environ | {"CUDA_VISIBLE_DEVICES": own} for own in gpus] or [dict(os.environ)]
+        servers = [
+            subprocess.Popen(line, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env=own) for own in environments
+        ]
+    os.environ[GPU_ADDRESS if gpus else ADDRESS] = address
+    return servers
 
 
-def delegate(script: str, snakemake: Any) -> int | None:
-    """The script's exit status, or None if there is no warm process to run it."""
+def delegate(script: str, snakemake: Any, variable: str = ADDRESS) -> int | None:
+    """The script's exit status, or None if nothing listens at the address in that variable."""
     with socket.socket(socket.AF_UNIX) as connection, suppress(KeyError, OSError):
-        connection.connect(os.environ[ADDRESS])
+        connection.connect(os.environ[variable])
         connection.sendall(pickle.dumps((script, snakemake)))
         return (connection.recv(1) or b"\1")[0]
     return None
@@ -56,6 +64,18 @@ def finish(status: int) -> NoReturn:
     if _client:
         _client.sendall(bytes([status]))
     os._exit(status)
+
+
+def import_everything() -> None:
+    """How a serving process begins. It ends when the run does."""
+    for variable in (ADDRESS, GPU_ADDRESS):
+        os.environ.pop(variable, None)
+    prepare_process(1)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    exit_when_closed(sys.stdin.fileno())
+    for module in PRELOADED:
+        import_module(module)
+    gc.freeze()  # or each job's collector would touch, and so copy, every page
 
 
 def serve(descriptor: int) -> None:
@@ -72,13 +92,7 @@ def serve(descriptor: int) -> None:
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         max_children = 4096
 
-    os.environ.pop(ADDRESS, None)
-    prepare_process(1)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    exit_when_closed(sys.stdin.fileno())
-    for module in PRELOADED:
-        import_module(module)
-    gc.freeze()  # or each job's collector would touch, and so copy, every page
+    import_everything()
     server = Server("", Handler, bind_and_activate=False)
     server.socket = socket.socket(fileno=descriptor)
     server.serve_forever()
