@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: report test test-slurm faults lint bench
+.PHONY: report test test-gpu test-slurm faults lint bench
 
 report: .venv/ready
 	$(BIN)/snakemake --cores all
 
 test: .venv/ready
 	$(BIN)/pytest --numprocesses auto --dist worksteal
+
+test-gpu: .venv/ready
+	$(BIN)/python tests/gpu_trial.py
 
 test-slurm: .venv/ready
 	tests/slurm.sh $(BIN)/pytest tests/workflow/test_slurm.py

@@ -1,5 +1,6 @@
 """Tiny random models and made-up data, so that no test needs a download."""
 
+import math
 import random
 import subprocess
 import sys
@@ -158,6 +159,21 @@ def modified(*folders):
 
 def table_bytes(root):
     return {path.name: path.read_bytes() for path in sorted(Path(root, "tables").glob("*.csv"))}
+
+
+def table_differences(root, reference):
+    """For each table, the largest in any value (relative, above 1). Other rows or verdicts count as infinite."""
+    differences = {}
+    for path in sorted(Path(reference, "tables").glob("*.csv")):
+        ours, theirs = select(root, path.stem), select(reference, path.stem)
+        if len(ours) != len(theirs) or list(ours.get("verdict", [])) != list(theirs.get("verdict", [])):
+            differences[path.stem] = math.inf
+        elif "value" in theirs:
+            gaps = (ours.value - theirs.value).abs() / theirs.value.abs().clip(lower=1)
+            differences[path.stem] = max(
+                gaps.fillna(0).mask(ours.value.isna() != theirs.value.isna(), math.inf), default=0
+            )
+    return differences
 
 
 def command_line(program, *arguments):
