@@ -14,7 +14,9 @@ rule heads:
     resources:
         **requests_for("heads"),
     params:
-        job=slice_for("heads", *PROBE_SETTINGS, "heads.rows", "heads.top", "heads.random_sets", runs=list(COMPARED.values())),
+        job=slice_for(
+            "heads", *PROBE_SETTINGS, "heads.rows", "heads.top", "heads.random_sets", runs=list(COMPARED.values())
+        ),
     script:
         "../scripts/heads.py"
 
