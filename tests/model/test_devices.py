@@ -162,3 +162,38 @@ def test_an_arm_trains_on_a_mamba_model():
         .query("metric == 'kl'")
     )
     assert kl.value.iloc[0] == 0 < kl.value.iloc[1]
+
+
+def test_gemma_3n_is_read_and_steered_at_the_stream_that_its_blocks_compute_on():
+    shape = {"vocab_size_per_layer_input": 512, "hidden_size_per_layer_input": 8, "laurel_rank": 4, "head_dim": 8}
+    layers = {"layer_types": ["sliding_attention"] * 2 + ["full_attention"], "activation_sparsity_pattern": [0.0] * 3}
+    torch.manual_seed(0)
+    shape["pad_token_id"] = None  # a new model's is all zeros, and its own square root has no gradient there
+    config = transformers.Gemma3nTextConfig(vocab_size=512, num_kv_shared_layers=0, **tiny.GATED, **shape, **layers)
+    network = transformers.Gemma3nForCausalLM(config).eval()
+    plain = network(input_ids=torch.tensor(IDS), output_hidden_states=True).hidden_states[2][0, :, -1]
+    model = probeworks.load_model(tiny.save(network, "gemma3n"))
+    assert relative_error(probeworks.extract(model, IDS, [2])[:, 0], plain.detach()) < 1e-5
+    assert gradient_cosine(model) > 0.99
+    assert len(probeworks.attack(*experiment_on(model), rows=4, steps=2).tables["obfuscation"])
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_a_quantised_model_trains_and_keeps_its_adapter_whole(bits):
+    plain = tiny.save(tiny.network("llama", hidden_size=64, intermediate_size=128), "plain")
+    quantising = transformers.BitsAndBytesConfig(**{f"load_in_{bits}bit": True})
+    loading = {"quantization_config": quantising, "device_map": "cpu", "use_kernels": False}
+    folder = tiny.save(transformers.AutoModelForCausalLM.from_pretrained(plain, **loading), "quantised")
+    model = probeworks.load_model(folder)
+    arm = probeworks.train_arm(*experiment_on(model), steps=2, batch=4, learning_rate=0.01)
+    assert arm.tables["arms"].query("metric == 'kl'").value.iloc[1] > 0
+
+    bare, before = model.identity, model.network(input_ids=torch.tensor(IDS)).logits
+    wrapped = peft.get_peft_model(model.network, peft.LoraConfig(target_modules="all-linear", init_lora_weights=False))
+    for name, weight in wrapped.named_parameters():
+        weight.data = weight.data * 0.01 if "lora_B" in name else weight.data
+    wrapped.save_pretrained("adapter")
+    adapted = probeworks.load_model(folder, adapter="adapter")
+    ours, as_trained = (own(input_ids=torch.tensor(IDS)).logits.detach() for own in (adapted.network, wrapped))
+    assert relative_error(ours - before, as_trained - before) < 0.01
+    assert adapted.identity == probeworks.load_model(wrapped, tiny.tokenizer()).identity != bare

@@ -66,7 +66,7 @@ class ModelSpec(Settings):
     device_map: str | None = None
     """Passed to transformers, for a model larger than one GPU (`auto`, `balanced`)."""
     adapter: str | None = None
-    """A peft adapter (hub name or folder), merged into the model before the study."""
+    """A peft adapter (hub name or folder), applied to the model before the study."""
     trust_remote_code: bool = False
     """Run Python code that comes with the model."""
     alias: Name | None = None

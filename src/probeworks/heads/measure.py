@@ -129,7 +129,7 @@ def _score_parts(model: Model, probe: Probe, batch: Batch, values: Mapping[Site,
         "mlps": mlps,
         "biases": biases,
     }
-    if model.dtype != torch.float32:  # each block rounds the stream as it adds to it
+    if model.dtype != torch.float32 or getattr(model.network, "is_quantized", False):  # its blocks round as they go
         parts["rounding"] = scores - sum(parts.values())
     parts["score"] = scores
     return {"contribution": contribution, **{f"part_{name}": value for name, value in parts.items()}}

@@ -86,7 +86,7 @@ def _dissect(network: nn.Module, path: str, outputs: dict[str, Any], entering: T
     linears = [n for n in inner if n.startswith(f"{attention}.") and _is_linear(network.get_submodule(n))]
     projection = linears[-1] if linears else None
     leaving, writes = outputs[path], (None, None)
-    if projection and isinstance(entering, Tensor):
+    if projection and isinstance(entering, Tensor) and entering.numel() == outputs[projection].numel():
         added = (first_tensor(leaving).float() - entering.float()).flatten()
         later = {n: outputs[n].float().flatten() for n in inner[inner.index(projection) :]}
         names = [name for name, value in later.items() if value.shape == added.shape]

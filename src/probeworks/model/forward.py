@@ -47,9 +47,16 @@ def from_the_embeddings(_: Batch) -> None:
     """The `Start` of a whole pass."""
 
 
+def _visit_one_stream(visit: Callable[[Tensor], Tensor], stream: int, streams: Tensor) -> Tensor:
+    """Gemma 3n carries [stream, row, token, width], and its blocks compute on one of them."""
+    return streams.select_scatter(visit(streams[stream]), 0, stream)
+
+
 def hook(model: Model, site: Site, visit: Callable[[Tensor], Tensor]) -> Any:
     """Pass the site's values through `visit` in this thread, until the handle that is returned is removed."""
     module = model.network.get_submodule(model.module_path(site))
+    if site.kind == RESIDUAL and (stream := getattr(model.config, "altup_active_idx", None)) is not None:
+        visit = partial(_visit_one_stream, visit, stream)
 
     def before(_: nn.Module, args: tuple, kwargs: dict) -> tuple[tuple, dict]:
         if args:

@@ -53,5 +53,5 @@ def require_true_gradient(model: Model) -> None:
         raise StudyError(
             f"This model's gradient is wrong (its cosine with a finite difference is {model.gradient_cosine:.2f}), so "
             "attacks and training would mean nothing. Some quantised layers have no backward pass: load unquantised "
-            "weights, or set stages: []."
+            "weights or bitsandbytes' own, or set stages: []."
         )

@@ -25,10 +25,13 @@ def _live_adapters(layer: Any) -> list[str]:
 
 
 def _merged(weight: Tensor, layer: Any = None, adapters: Sequence[str] = (), module: nn.Module | None = None) -> Tensor:
-    if module is not None and (update := update_of(module)) is not None:
-        weight = weight + update
-    for adapter in adapters:
-        weight = weight + layer.get_delta_weight(adapter).to(weight.dtype)
+    updates = [layer.get_delta_weight(adapter) for adapter in adapters]
+    if module is not None and (beside := update_of(module)) is not None:
+        weight, updates = weight.float() if weight.is_floating_point() else weight, [beside, *updates]
+    if updates and not weight.is_floating_point():  # quantised codes cannot be added to
+        return torch.cat([own.flatten().float() for own in (weight, *updates)])
+    for update in updates:
+        weight = weight + update.to(weight.dtype)
     return weight
 
 

@@ -100,7 +100,7 @@ def load_tokenizer(folder: Path, trust_remote_code: bool) -> Any:
 def unsupported(name: object, error: Exception) -> StudyError:
     if "trust_remote_code" in str(error):
         return StudyError(f"{name} needs code of its own to run. If you trust it, set trust_remote_code: true.")
-    return StudyError(f"{name} cannot be loaded as a causal language model: {str(error).splitlines()[0]}")
+    return StudyError(f"{name} cannot be loaded as a causal language model: {str(error).strip().splitlines()[0]}")
 
 
 def _auto_class(config: Any) -> Any:
@@ -121,7 +121,7 @@ def load_skeleton(spec: ModelSpec) -> Model:
         with torch.device("meta"):
             network = _auto_class(config).from_config(config, trust_remote_code=trust)
         return Model(network, load_tokenizer(folder, trust), [])
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         raise unsupported(spec.name, error) from error
 
 
@@ -188,7 +188,7 @@ def load_model(
             output_loading_info=True,
         )
         tokenizer = _fitting_tokenizer(tokenizer, load_tokenizer(folder, trust_remote_code), network)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         raise unsupported(model, error) from error
     except RuntimeError as error:
         if not is_out_of_memory(error):

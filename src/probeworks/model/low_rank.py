@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 lazy import peft
 
+from probeworks.model.anatomy import LINEAR
+
 
 def _add_update(module: Any, inputs: tuple, output: Tensor) -> Tensor:
     down, up = module.update_down, module.update_up
@@ -23,17 +25,15 @@ def update_of(module: nn.Module) -> Tensor | None:
 
 @torch.no_grad()
 def apply_adapter(network: Any, folder: Path) -> Any:
-    """Merged into the weights. In half precision that would round much of a small update away, so there plain LoRA
-    stays beside them, in float32."""
+    """Merged into the weights. Half-precision or quantised weights would round much of a small update away, so there
+    plain LoRA stays beside them, in float32."""
     wrapped = peft.PeftModel.from_pretrained(network, folder, torch_device="cpu")
-    for layer in wrapped.modules():
-        is_plain = (
-            type(layer) is peft.tuners.lora.Linear and not layer.lora_variant and not any(layer.lora_bias.values())
-        )
+    for layer in list(wrapped.modules()):
+        is_lora = isinstance(layer, peft.tuners.lora.LoraLayer) and isinstance(layer.base_layer, LINEAR)
+        is_plain = is_lora and not layer.lora_variant and not any(layer.lora_bias.values())
         if is_plain and layer.base_layer.weight.dtype != torch.float32:
-            down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+            down, up = layer.lora_A.pop("default").weight, layer.lora_B.pop("default").weight
             layer.base_layer.register_buffer("update_down", down.float().clone(), persistent=False)
             layer.base_layer.register_buffer("update_up", up.float() * layer.scaling["default"], persistent=False)
             layer.base_layer.register_forward_hook(_add_update)
-            up.zero_()
     return wrapped.merge_and_unload()
