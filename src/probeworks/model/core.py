@@ -33,7 +33,7 @@ class Model:
     gradient_cosine: float | None = None  # with a finite difference, once that has been measured
     _digested: tuple[list, str] | None = field(default=None, repr=False)  # the weights' state, and their digest then
 
-    @property
+    @cached_property
     def config(self) -> Any:
         return self.network.config.get_text_config()
 

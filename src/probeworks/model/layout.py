@@ -183,6 +183,8 @@ def _similar_lengths(items: Sequence[_Item], budget: int, window: float) -> Iter
 
 def _best_width(model: Model, items: Sequence[_Item]) -> int:
     """The row width that takes the least arithmetic, or 0 if padded rows do."""
+    if len(items) == len(items[0].sequences) == 1:  # nothing to share, or to pad
+        return 0
     sizes = np.array([item.size for item in items])
     shared = np.array([0, *(shared_length(a.sequences[0], b.sequences[0]) for a, b in pairwise(items))])
     # A slot's attention over this many others costs as much as its matrix products.
