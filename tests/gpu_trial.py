@@ -7,7 +7,6 @@ import argparse
 import contextlib
 import importlib.util
 import json
-import os
 import random
 import subprocess
 import sys
@@ -46,11 +45,11 @@ def reviews(rows):
     return pd.DataFrame(table)
 
 
-def started(study, cores, **environment):
+def started(study, cores):
     Path(f"{study['name']}.json").write_text(json.dumps(study))
     line = [f"results/{study['name']}/manifest.json", "--snakefile", probeworks.SNAKEFILE, "--cores", str(cores)]
     line += ["--quiet", "all", "--configfile", f"{study['name']}.json"]
-    return subprocess.Popen([sys.executable, "-m", "snakemake", *line], env=os.environ | environment)
+    return subprocess.Popen([sys.executable, "-m", "snakemake", *line])
 
 
 def finished(name, run):

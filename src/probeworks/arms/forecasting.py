@@ -83,11 +83,12 @@ def forecast(rows: ArmRows, evasion_weight: float) -> Result:
     if not probe.site.blocks_below:
         return Result(facts={"forecasts": []})
     model, calibration = experiment.model, experiment.parts.calibration
-    features, scores = experiment.features(rows.lora, probe), experiment.scores(calibration, probe)
+    features = experiment.features(rows.lora, probe)
     exposed = probe.exposed(features)
     objective = Objective(model, rows.lora, Evade(), exposed.on(model.device), features.score(exposed), settings)
     forecasts = []
     if probe.target.flagging:
+        scores = experiment.scores(calibration, probe)
         watched = calibration.where(calibration.row_labels).spread(WATCHED_ROWS, experiment.seed)
         with fresh_adapter(model, settings, probe.site, experiment.seed + TRIAL_SEED):
             fall = trial_fall(objective, watched, evasion_weight, experiment.seed + TRIAL_SEED)

@@ -9,7 +9,7 @@ import pandas as pd
 from probeworks.audits.edits import steered_behaviour
 from probeworks.audits.interventions import behaviour_obstacle, competence
 from probeworks.config.schema import Heads
-from probeworks.model.sites import HEADS, Site
+from probeworks.model.sites import HEADS, Site, stored_pooling
 from probeworks.probing.experiment import Experiment
 from probeworks.probing.features import unit
 from probeworks.results.result import Result
@@ -34,7 +34,7 @@ def top_and_random(heads: Sequence[Head], size: int, seed: int) -> list[list[Hea
 
 def _pushes(experiment: Experiment, layer: int, pooling: str) -> np.ndarray:
     """[head, width]: for each head alone, one standard deviation along its difference of class means on `train`."""
-    train = experiment.parts.sample(tokens=pooling not in ("last", "mean", "max"))
+    train = experiment.parts.sample(tokens=stored_pooling(pooling) == "none")
     features = experiment.loader(Site(layer, HEADS), pooling)(train)
     difference = features.class_difference(train.positives)
     pushes = np.zeros((experiment.about["heads"], len(difference)))

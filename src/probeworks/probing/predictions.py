@@ -111,7 +111,7 @@ def worst_errors(assessment: Assessment) -> pd.DataFrame:
     worst = worst.drop_duplicates(["row", "kind"])
     rank = worst.groupby("kind").cumcount().sort_values(kind="stable")  # the kinds take turns
     worst = worst.loc[rank.index[rank < WORST][: 2 * WORST]]
-    pieces = [piece for example in test.examples for piece in example.pieces]
+    pieces = [piece for example in test.examples for piece in example.pieces] if test.per_token else []
     shown = [column for column in ("row", "column", "label", "predicted", "score", "flagged") if column in worst]
     return worst[shown].assign(
         piece=[pieces[unit] if test.per_token else "" for unit in worst.unit],

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -39,7 +39,7 @@ def prepare_process(threads: int) -> None:
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a job that ends at once would be warned about
 
 
-def visible_gpus() -> list[str]:
+def _visible_gpus() -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [name for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name and name != "-1"]
     if not shutil.which("nvidia-smi"):
@@ -50,28 +50,20 @@ def visible_gpus() -> list[str]:
 
 def can_fork() -> bool:
     """A GPU's driver and macOS's frameworks do not survive it."""
-    return sys.platform == "linux" and not visible_gpus() and not Path("/dev/kfd").exists()
+    return sys.platform == "linux" and not _visible_gpus() and not Path("/dev/kfd").exists()
 
 
 def gpu_locks() -> dict[str, FileLock]:
     """For each visible GPU, among this user's processes. Each Slurm allocation numbers its own GPUs from 0."""
     prefix = f"probeworks-{os.getuid()}-{os.environ.get('SLURM_JOB_ID', 'local')}-gpu-"
     return {
-        name: FileLock(Path(tempfile.gettempdir(), prefix + name.replace("/", "-"))) for name in sorted(visible_gpus())
+        name: FileLock(Path(tempfile.gettempdir(), prefix + name.replace("/", "-"))) for name in sorted(_visible_gpus())
     }
-
-
-@contextmanager
-def holding(locks: Iterable[FileLock]) -> Iterator[None]:
-    with ExitStack() as held:
-        for lock in locks:
-            held.enter_context(lock)
-        yield
 
 
 def gpu_shares(specs: Sequence[ModelSpec]) -> list[str]:
     """CUDA_VISIBLE_DEVICES for each job that can run at once: a GPU each, or all where a model chooses its own."""
-    names = visible_gpus() if any(spec.device != "cpu" for spec in specs) else []
+    names = _visible_gpus() if any(spec.device != "cpu" for spec in specs) else []
     return [",".join(names)] if names and any(spec.device_map or ":" in spec.device for spec in specs) else names
 
 

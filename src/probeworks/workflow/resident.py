@@ -10,13 +10,13 @@ import runpy
 import socket
 import threading
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 lazy import torch
 
 from probeworks.workflow import warm
 lazy from probeworks.model.core import Model
-lazy from probeworks.workflow.machine import gpu_locks, holding
+lazy from probeworks.workflow.machine import gpu_locks
 
 _models: dict[Hashable, Model] | None = None  # in such a process: the one that it holds
 
@@ -69,7 +69,9 @@ def serve(descriptor: int) -> None:
     global _models
     warm.import_everything()
     _models, listener = {}, socket.socket(fileno=descriptor)
-    with holding(gpu_locks().values()):
+    with ExitStack() as held:
+        for lock in gpu_locks().values():
+            held.enter_context(lock)
         while True:
             with listener.accept()[0] as connection:
                 _run_job(connection)
