@@ -41,6 +41,10 @@ rule fetch:
     conda:
         "../environment.yml"
     params:
-        job=slice_for("fetch", "models.name", "models.revision", "models.adapter", files=model_files(study)),
+        job=slice_for(
+            "fetch",
+            *(f"models.{key}" for key in ("name", "revision", "adapter", "activations")),
+            files=fetched_files(study),
+        ),
     script:
         "../scripts/fetch.py"

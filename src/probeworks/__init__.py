@@ -22,6 +22,7 @@ lazy from probeworks.frontend.check import check
 lazy from probeworks.frontend.init import init
 lazy from probeworks.frontend.monitors import calibrate, monitor
 lazy from probeworks.frontend.score import score
+lazy from probeworks.frontend.tokens import tokens
 lazy from probeworks.model.extract import extract
 lazy from probeworks.model.loading import load_model
 lazy from probeworks.probing.experiment import Experiment
@@ -72,5 +73,6 @@ __all__ = [
     "steer_heads",
     "stream",
     "sweep",
+    "tokens",
     "train_arm",
 ]

@@ -20,19 +20,19 @@ from probeworks.model.core import Model
 from probeworks.model.example import Example
 from probeworks.model.extract import activations
 from probeworks.model.loading import choose_device, choose_dtype
-from probeworks.model.sites import Site, parts_of, stored_pooling
+from probeworks.model.sites import Site, Wanted, parts_of, stored_pooling
 from probeworks.probing.features import Features, room_for
 
 SHARD_BYTES = 128 << 20
 MOST_SHARD_BYTES, SHARD_BATCHES = 2 << 30, 2  # an accelerator's shard grows so far, until it fills so many batches
 DECIDING_LIBRARIES = ("torch", "transformers", "peft")
-Wanted = tuple[tuple[Site, str], ...]
 
 
 def store_facts(spec: ModelSpec, fetched: Mapping[str, Any]) -> dict[str, Any]:
     """Those of `fetch`, and the rest of what `store_key` needs, without loading the model."""
     dtype = str(choose_dtype(spec.dtype, choose_device(spec.device))).removeprefix("torch.")
     code = code_digest("probeworks.model.extract", "probeworks.model.loading", "probeworks.generation.capture")
+    code = code_digest("probeworks.cache.dumps") if spec.activations else code
     return {**fetched, "dtype": dtype, "extracting_code": code}
 
 

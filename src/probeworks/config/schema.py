@@ -27,7 +27,7 @@ from probeworks.config.data import ANSWER_SETTINGS, Data
 from probeworks.config.families import Families
 from probeworks.config.generation import Generate
 from probeworks.config.monitor import Monitor
-from probeworks.model.sites import HEADS, LEARNED, Pooling, pools_scores
+from probeworks.model.sites import HEADS, LEARNED, RESIDUAL, Pooling, pools_scores
 from probeworks.probing.families.listing import POOLING_FAMILIES
 
 MAIN = "main"  # the name of the study's own data, beside the transfer sets
@@ -40,6 +40,8 @@ Baseline = Literal[
     "tfidf", "length", "logprob", "embeddings", "shuffled", "random_weights", "control_task", "prompt_only"
 ]
 Stage = Literal["audits", "monitor", "arms", "heads"]
+# What a study runs by default when it has activations and no model.
+WITHOUT_A_MODEL = {"baselines": ["tfidf", "length", "shuffled", "control_task"], "position_rows": 0, "prefixes": []}
 Plugins = Annotated[list[Plugin], OneOrMore]
 
 
@@ -73,6 +75,8 @@ class ModelSpec(Settings):
     """The model's name in tables and folders. By default, the last part of `name`."""
     transcripts: Strings = []
     """Files for this model alone, read in place of `data.path`, with the same columns."""
+    activations: Strings = []
+    """Safetensors files, or folders of them, that were [made elsewhere](activations.md). No weights are then loaded."""
 
     @property
     def label(self) -> str:
@@ -330,6 +334,15 @@ class Study(Settings):
 
     @model_validator(mode="before")
     @classmethod
+    def _less_without_a_model(cls, raw: Any) -> Any:
+        models, probe = (raw.get("models"), raw.get("probe", {})) if isinstance(raw, dict) else (None, None)
+        listed = models if isinstance(models, list) else [models]
+        if not isinstance(probe, dict) or not any(isinstance(own, dict) and own.get("activations") for own in listed):
+            return raw
+        return {"stages": [], **raw, "probe": WITHOUT_A_MODEL | probe}
+
+    @model_validator(mode="before")
+    @classmethod
     def _transfer_inherits_columns(cls, raw: Any) -> Any:
         if not isinstance(raw, dict) or not all(isinstance(raw.get(k), dict) for k in ("data", "transfer")):
             return raw
@@ -359,10 +372,29 @@ class Study(Settings):
         if self.arms.against == "monitor" and "arms" in self.stages and "monitor" not in self.stages:
             raise ValueError("arms.against is monitor, so stages must hold monitor")
         self._require_fit_target()
+        self._require_a_model_where_needed()
         arms = ["base", *self.arms.names]
         if unknown := {arm for claim in self.forecasts for arm in (claim.arm, claim.minus)} - {None, *arms}:
             raise ValueError(f"a forecast is about {listing(unknown)}, but the arms are {listing(arms)}")
         return self
+
+    def _require_a_model_where_needed(self) -> None:
+        if not any(model.activations for model in self.models):
+            return
+        if not all(model.activations for model in self.models):
+            raise ValueError("either every model has activations or none has, so that all are measured alike")
+        probe = self.probe
+        needs = {
+            "stages": self.stages,
+            "generate": self.generate,
+            "probe.prefixes": probe.prefixes != [],
+            "the baselines logprob and random_weights": {"logprob", "random_weights"} & set(probe.baselines),
+        }
+        if needing := [name for name, is_asked in needs.items() if is_asked]:
+            raise ValueError(f"{needing[0]} would need the model itself, and this study has only its activations")
+        by_number = probe.layers == "all" or all(str(layer).lstrip("-").isdigit() for layer in probe.layers)
+        if probe.sites != [RESIDUAL] or not by_number:
+            raise ValueError("activations from elsewhere are of the residual stream: name its layers by number")
 
     def _require_fit_target(self) -> None:
         is_number = self.data.target == "number"

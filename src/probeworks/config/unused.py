@@ -69,5 +69,7 @@ def unused_settings(study: Study) -> Iterator[tuple[str, str]]:
     if study.monitor.traffic_text is not None and not study.monitor.traffic:
         yield "monitor.traffic_text", "monitor.traffic names no file"
     for model in study.models:
+        for key in ("dtype", "device_map", "adapter") if model.activations else ():
+            yield from [(f"The {key} of {model.label}", "its activations are given")] if is_set(model, key) else []
         if model.revision and Path(model.name).expanduser().is_dir():
             yield f"The revision of {model.label}", "the model is a folder"

@@ -8,6 +8,8 @@ import numpy as np
 
 from probeworks.arms.penalties import penalty_for
 from probeworks.cache.contents import require_room
+from probeworks.cache.imported import describe_dump
+from probeworks.common.errors import listing
 from probeworks.config.loading import load_study
 from probeworks.config.schema import ModelSpec, Study
 from probeworks.data.corpus import Corpus
@@ -98,6 +100,11 @@ def _model_lines(study: Study, spec: ModelSpec, data: Dataset | Sequence[Prompt]
     if isinstance(data, Dataset):
         corpus, facts = corpus_for(model, spec, study, data.rows, data.facts)
         yield from _example_lines(model, corpus, facts)
+        if spec.activations:
+            sites, about = describe_dump(model, spec, corpus, study.probe)
+            yield f"Files     hold every row in {about['dtype']}, at the layers {listing(site.layer for site in sites)}"
+            probing = study.probe.model_copy(update={"layers": [site.layer for site in sites]})
+            study = study.model_copy(update={"probe": probing})
     else:
         corpus = _longest_answers(model, study, data)
         first = corpus.examples[0]

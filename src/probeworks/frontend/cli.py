@@ -8,7 +8,7 @@ from pathlib import Path
 
 import probeworks
 from probeworks.common.errors import AlreadyReported, StudyError
-lazy from probeworks.common.storage import write_atomic
+lazy from probeworks.common.storage import write_atomic, write_json_lines
 lazy from probeworks.frontend.watch import watch
 lazy from probeworks.results.tables import table_text
 
@@ -20,6 +20,18 @@ def _init(arguments: argparse.Namespace) -> None:
 
 def _check(arguments: argparse.Namespace) -> None:
     print(probeworks.check(arguments.study, set=arguments.set))
+
+
+def _require_new(path: Path | None) -> None:
+    if path and path.exists():
+        raise StudyError(f"{path} exists already. Move it, or choose another name.")
+
+
+def _tokens(arguments: argparse.Namespace) -> None:
+    _require_new(arguments.output)
+    lines = probeworks.tokens(arguments.study, set=arguments.set)
+    write_json_lines(arguments.output, lines)
+    print(f"Wrote {len(lines):,} sequences to {arguments.output}.")
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -37,8 +49,7 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    if arguments.output and arguments.output.exists():
-        raise StudyError(f"{arguments.output} exists already. Move it, or choose another name.")
+    _require_new(arguments.output)
     probe = probeworks.load_probe(arguments.probe, trust_code=arguments.trust_code)
     table = probeworks.score(
         probe, arguments.data, model=arguments.model, adapter=arguments.adapter, text=arguments.text
@@ -88,13 +99,16 @@ def _parser() -> argparse.ArgumentParser:
     init.add_argument("-o", "--output", default="study.yaml", help="the study file to write (default: study.yaml)")
     init.add_argument("--model", help="a hub name or a folder (default: GPT-2, or SmolLM2 for chats)")
     check = command("check", "show what a study reads and would cost, without running it", "study.yaml")
-    check.add_argument("study", help="the study file")
+    tokens = command("tokens", "list the token ids from which to make activations elsewhere", "study.yaml -o ids.jsonl")
+    tokens.add_argument("-o", "--output", type=Path, required=True, help="a JSON Lines file to write")
+    for each in (check, tokens):
+        each.add_argument("study", help="the study file")
     run = command("run", "run a study, or whatever of it is out of date", "study.yaml --set stages=[audits]")
     run.add_argument("study", nargs="?", help="the study file (default: the example study of film reviews)")
     run.add_argument("--cores", type=int, help="default: all")
     run.add_argument("--profile", help="slurm, local, or the folder of a Snakemake profile")
     run.add_argument("-k", "--keep-going", action="store_true", help="if a stage fails, report on the rest")
-    for each in (check, run):
+    for each in (check, tokens, run):
         each.add_argument("--set", action="append", default=[], metavar="A.B=C", help="change a setting; repeatable")
     report = command("report", "rebuild the figures and documents from the tables", "results/reviews")
     report.add_argument("results", help="a folder that holds manifest.json and tables/")

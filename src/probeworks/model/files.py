@@ -6,7 +6,7 @@ from typing import Any
 lazy from huggingface_hub import snapshot_download
 
 from probeworks.common.errors import StudyError
-from probeworks.common.storage import digest, remembered_digest, write_atomic
+from probeworks.common.storage import digest, files_under, remembered_digest, write_atomic
 from probeworks.config.schema import ModelSpec, portable
 
 _ENDINGS = (".json", ".safetensors", ".txt", ".model", ".jinja", ".tiktoken", ".py")
@@ -20,6 +20,16 @@ def local_files(spec: ModelSpec) -> list[Path]:
     """Those of the model and its adapter, where they are folders and not names on the hub."""
     folders = [Path(name).expanduser() for name in (spec.name, spec.adapter) if name]
     return [file for folder in folders if folder.is_dir() for file in model_files(folder)]
+
+
+def activation_files(spec: ModelSpec) -> list[Path]:
+    """Those of `spec.activations`: each is a file, or a folder that holds some."""
+    files = []
+    for path in (Path(name).expanduser() for name in spec.activations):
+        if not (own := [file for file in files_under(path) if file.suffix == ".safetensors"]):
+            raise StudyError(f"There is no .safetensors file at {path}, which the model's activations name.")
+        files += own
+    return files
 
 
 def locate(name: str, revision: str | None = None, *, fetched: bool = False, weights: bool = True) -> Path:
@@ -62,14 +72,17 @@ def fetch(spec: ModelSpec, memory: Path) -> dict[str, Any]:
             continue
         pin = memory / f"commit-{digest(name, revision)}"
         is_local = Path(name).expanduser().is_dir()
-        folder = locate(name, pin.read_text(), fetched=True) if pin.exists() else locate(name, revision)
+        commit = pin.read_text() if pin.exists() else None
+        folder = locate(name, commit or revision, fetched=bool(commit), weights=not spec.activations)
         if not is_local:
             write_atomic(pin, folder.name)  # the hub names a snapshot by its commit
-        files = model_files(folder)
+        files = [file for file in model_files(folder) if not (spec.activations and file.suffix == ".safetensors")]
         facts |= {
             f"{prefix}name": portable(name),
             f"{prefix}revision": None if is_local else folder.name,
             f"{prefix}digest": digest({file.name: remembered_digest(file, memory) for file in files}),
             f"{prefix}bytes": sum(file.stat().st_size for file in files),
         }
+    if spec.activations:  # they stand in for the weights
+        facts["digest"] = digest(facts["digest"], [remembered_digest(file, memory) for file in activation_files(spec)])
     return facts

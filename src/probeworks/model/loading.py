@@ -113,9 +113,10 @@ def _auto_class(config: Any) -> Any:
     return transformers.AutoModelForImageTextToText if needs_vision else transformers.AutoModelForCausalLM
 
 
-def load_skeleton(spec: ModelSpec) -> Model:
-    """The model's shape and tokenizer, with no weights."""
-    folder, trust = locate(spec.name, spec.revision, weights=False), spec.trust_remote_code
+def load_skeleton(spec: ModelSpec, commit: str | None = None) -> Model:
+    """The model's shape and tokenizer, with no weights. `commit` is one that has been fetched."""
+    folder = locate(spec.name, commit or spec.revision, fetched=bool(commit), weights=False)
+    trust = spec.trust_remote_code
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust)
         with torch.device("meta"):

@@ -69,6 +69,9 @@ class Stack(Site):
         return (*(Site(*earlier) for earlier in self.earlier), Site(self.layer, self.kind))
 
 
+Wanted = tuple[tuple[Site, str], ...]  # sites, each in a pooling
+
+
 def parts_of(sites: Sequence[Site]) -> list[Site]:
     """Each once, in order."""
     return list(dict.fromkeys(part for site in sites for part in site.parts))

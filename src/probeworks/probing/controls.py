@@ -64,7 +64,7 @@ def _random_weights_baseline(experiment: Experiment, probe: Probe, settings: Pro
 
 def controls(experiment: Experiment, probe: Probe, settings: ProbeSettings) -> Result:
     """With the `random_weights` baseline, the experiment's model gives up its weights to make room."""
-    tokens = Result({"tokens": list(_token_rows(experiment, probe))})
+    tokens = Result({"tokens": [] if experiment.about.get("imported") else list(_token_rows(experiment, probe))})
     own = Assessment.of(experiment.parts, experiment.loader(probe.site, probe.pooling), probe)
     answers = against_prompt(experiment, probe, settings)
     baselines = {}

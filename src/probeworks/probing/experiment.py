@@ -46,6 +46,7 @@ class Experiment:
     def form(self) -> InputForm:
         """Of any probe that is fitted here."""
         model = {key: self.about.get(key) for key in _NAMES_THE_MODEL}
+        model |= {"identity": None} if self.about.get("imported") else {}  # its weights were never seen
         return InputForm(model, dict(self.corpus.reading), common_turns(self.parts.train.rows))
 
     def as_two_classes(self) -> Experiment:

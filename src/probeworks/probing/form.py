@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 from probeworks.common.errors import StudyError, listing
@@ -43,8 +44,15 @@ class InputForm:
         return model.tokeniser(self.settings.max_tokens).limit
 
     def require_same(self, model: Model) -> None:
-        """Refuse other weights, or another tokenizer."""
-        if self.model and self.model["identity"] != model.identity:
+        """Refuse other weights, or another tokenizer. Of weights that were never seen, only the name is known."""
+        if self.model and self.model["identity"] is None:
+            names = PurePath(self.model["name"]).name, self.model["revision"]  # the hub's folders are named by commit
+            if PurePath(model.network.name_or_path).name not in names:
+                raise StudyError(
+                    f"This probe was fitted to activations of {self.model['name']}, and this model has another name. "
+                    "Load that one."
+                )
+        elif self.model and self.model["identity"] != model.identity:
             raise StudyError(
                 f"This probe was trained on {self.model['name']}, and this model's weights are different, "
                 "so its scores would mean nothing. Load that model, with the adapter that it had and no other."

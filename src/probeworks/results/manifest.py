@@ -28,7 +28,7 @@ def shareable_settings(study: Study) -> dict[str, Any]:
         data["path"] = list(map(portable, data["path"]))
     settings["monitor"]["traffic"] = list(map(portable, settings["monitor"]["traffic"]))
     for model in settings["models"]:
-        model["transcripts"] = list(map(portable, model["transcripts"]))
+        model |= {key: list(map(portable, model[key])) for key in ("transcripts", "activations")}
         model |= {key: portable(model[key]) for key in ("name", "adapter") if model[key]}
     if custom := settings["report"]["custom"]:
         settings["report"]["custom"] = portable(custom) if PurePath(custom).is_absolute() else custom

@@ -17,6 +17,7 @@ from probeworks.workflow.machine import hardware
 from probeworks.workflow.places import cache_folder
 from probeworks.workflow.resident import kept
 lazy from probeworks.cache.activations import Activations, store_key
+lazy from probeworks.cache.imported import Imported
 lazy from probeworks.data.corpus import Corpus
 lazy from probeworks.data.dataset import Dataset
 lazy from probeworks.data.parts import Parts
@@ -55,6 +56,8 @@ class Job:
     def activations(self, about: Mapping[str, Any]) -> Activations:
         """Of the job's model, whose facts these are."""
         folder = cache_folder(self.root, self.study.cache) / "activations" / store_key(about)
+        if about.get("imported"):
+            return Imported(folder, self.study.models[0], about["width"])
         return Activations(folder, lambda: self.model(about))
 
     def model(self, about: Mapping[str, Any]) -> Model:

@@ -82,6 +82,11 @@ def model_files(study: Study) -> Files:
     return lambda wildcards: local_files(_spec(study, wildcards))
 
 
+def fetched_files(study: Study) -> Files:
+    """With any activations that were made elsewhere, which can be too many files to name as a rule's input."""
+    return lambda wildcards: [*model_files(study)(wildcards), *_local(_spec(study, wildcards).activations)]
+
+
 def report_files(study: Study) -> Files:
     """The user's sections, templates and references, and ours."""
     custom = custom_folder(results_folder(study.name), study.report)
