@@ -7,4 +7,4 @@ def main(job):
     job.save(Result(facts={"captions": make_documents(job.root, job.study.report)}))
 
 
-run(main, snakemake, is_light=True)
+run(main, snakemake)

@@ -6,4 +6,4 @@ def main(job):
     make_figures(job.root, job.study.extra_audits(), job.threads)
 
 
-run(main, snakemake, is_light=True)
+run(main, snakemake)

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
 import tiny
 
 from probeworks.workflow import resources
@@ -44,18 +45,18 @@ def test_local_jobs_take_a_gpu_each(whole, monkeypatch, tmp_path):
             assert os.environ["CUDA_VISIBLE_DEVICES"] == "1"
 
 
-def test_on_gpus_a_study_keeps_its_model_loaded_and_gives_the_same_tables(study):
+@pytest.mark.parametrize("gpus", ["98,99", ""], ids=["a process for each GPU", "forked"])
+def test_a_study_keeps_its_model_loaded_and_gives_the_same_tables(study, gpus):
     """torch finds no such GPUs and uses the CPU, but the jobs go to a process for each."""
-    settings = study(
-        stages=["audits", "arms"], arms={"seeds": 1}, probe={**tiny.ONE_SITE, "baselines": ["random_weights"]}
-    )
+    probe = {**tiny.ONE_SITE, "baselines": ["random_weights"]}
+    settings = study(stages=["audits", "arms"], arms={"seeds": 3 if gpus else 1}, probe=probe)
     plain = tiny.table_bytes(tiny.Finished(settings).root)
     shutil.rmtree("results")
     line = ["results/tiny/manifest.json", "--cores", "2", "--configfile", tiny.write_study(settings)]
-    done = tiny.command("snakemake", *line, env=os.environ | {"CUDA_VISIBLE_DEVICES": "98,99"})
+    done = tiny.command("snakemake", *line, env=os.environ | {"CUDA_VISIBLE_DEVICES": gpus})
     assert done.returncode == 0, done.stdout
     loads = sum(path.read_text().count("Loading the weights") for path in Path("results").rglob("*.log"))
-    assert 1 <= loads <= 3  # once on each, and again after the baseline has taken its room
+    assert 1 <= loads <= 3  # once on each GPU, and again after the baseline has taken its room
     assert tiny.table_bytes("results/tiny") == plain
 
 

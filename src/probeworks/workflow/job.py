@@ -3,7 +3,7 @@
 import platform
 import time
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,15 @@ from probeworks.config.slices import only
 from probeworks.results.result import Result
 from probeworks.workflow.machine import hardware
 from probeworks.workflow.places import cache_folder
-from probeworks.workflow.resident import kept
+from probeworks.workflow.resident import is_serving, kept
+from probeworks.workflow.warm import inherited
 lazy from probeworks.cache.activations import Activations, store_key
 lazy from probeworks.cache.imported import Imported
 lazy from probeworks.data.corpus import Corpus
 lazy from probeworks.data.dataset import Dataset
 lazy from probeworks.data.parts import Parts
 lazy from probeworks.model.core import Model
-lazy from probeworks.model.loading import load_fetched
+lazy from probeworks.model.loading import choose_device, load_fetched
 lazy from probeworks.monitoring.fitting import NO_MONITOR
 lazy from probeworks.monitoring.stressor import Stressor
 lazy from probeworks.probing.experiment import Experiment
@@ -61,9 +62,12 @@ class Job:
         return Activations(folder, lambda: self.model(about))
 
     def model(self, about: Mapping[str, Any]) -> Model:
-        """The job's model, which an earlier job on this GPU may have left loaded."""
+        """The job's model, which an earlier job may have left loaded."""
         spec = self.study.models[0]
-        return kept((spec.model_dump_json(), store_key(about)), lambda: load_fetched(spec, about))
+        key, load = (spec.model_dump_json(), store_key(about)), partial(load_fetched, spec, about)
+        if is_serving() or choose_device(spec.device).type != "cpu":
+            return kept(key, load)
+        return inherited(key, load, about["bytes"])
 
     def learner(self, family: str, families: Sequence[Family] | None = None) -> Learner:
         """The one of `probe.families`, or of these, with this name."""

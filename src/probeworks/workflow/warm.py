@@ -1,5 +1,6 @@
 """A process that imports torch once and forks for each local job, which saves each job seconds of imports.
 
+It also loads a small model once a job has asked for it, and later jobs then share that copy's memory.
 A job still has a process of its own, and ends when the script that asked for it does.
 """
 
@@ -12,7 +13,7 @@ import socket
 import socketserver
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any, NoReturn
@@ -29,6 +30,11 @@ PRELOADED = (
     "transformers.models.auto.tokenization_auto",
     "torch._dynamo",  # optimisers import it
 )
+REPORTING = "probeworks.report.build"  # imported later, since the first jobs wait for those above
+MOST_SHARED_BYTES = 2 << 30  # of checkpoints. On a CPU, loading a larger one takes nothing beside running it.
+POLL_SECONDS = 0.05
+_shared: dict[Hashable, Any] = {}
+_wishes: socket.socket | None = None  # where a forked job names what it had to load
 _client: socket.socket | None = None  # in a forked job: the script that waits for it
 
 
@@ -57,6 +63,16 @@ def delegate(script: str, snakemake: Any, variable: str = ADDRESS) -> int | None
         connection.sendall(pickle.dumps((script, snakemake)))
         return (connection.recv(1) or b"\1")[0]
     return None
+
+
+def inherited[Loaded](key: Hashable, load: Callable[[], Loaded], size: int) -> Loaded:
+    """The warm process's copy if it has one, which this job can change freely. `load` must use no accelerator."""
+    if key in _shared:
+        return _shared.pop(key)
+    if _wishes:
+        with suppress(OSError):
+            _wishes.send(pickle.dumps((key, load, size)))
+    return load()
 
 
 def finish(status: int) -> NoReturn:
@@ -90,9 +106,20 @@ def serve(descriptor: int) -> None:
             runpy.run_path(script, {"snakemake": snakemake})
 
     class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
-        max_children = 4096
+        max_children, room = 4096, MOST_SHARED_BYTES
 
+        def service_actions(self) -> None:
+            super().service_actions()
+            with suppress(Exception):  # there is no wish, or it fails, which the job itself will report
+                key, load, size = pickle.loads(wished.recv(1 << 16))
+                if key not in _shared and size <= self.room:
+                    _shared[key], self.room = load(), self.room - size
+                    import_module(REPORTING)
+                    gc.freeze()
+
+    global _wishes
+    _wishes, wished = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
     import_everything()
     server = Server("", Handler, bind_and_activate=False)
     server.socket = socket.socket(fileno=descriptor)
-    server.serve_forever()
+    server.serve_forever(POLL_SECONDS)
