@@ -31,7 +31,7 @@ for audit, rule_name in AUDIT_RULES.items():
             result=MODEL / f"{rule_name}.json",
         log:
             MODEL_LOGS / f"{rule_name}.log",
-        priority: 3 if study.audits.audit(audit).rows_passed() > 1000 else 0
+        priority: 3 if study.audits.audit(audit).rows_passed() > 100 else 0
         conda:
             "../environment.yml"
         threads: LONG
