@@ -85,7 +85,8 @@ class Objective:
 
         def work(batch: Batch) -> list[tuple[Tensor, ...]]:
             task, penalty = self._losses(batch, units, totals)
-            losses = (a * task + b * penalty for a, b in mixes)
+            # A term with no weight is left out, or its zeros would be carried back through every block.
+            losses = (a * task + b * penalty if a else b * penalty for a, b in mixes)
             return [
                 torch.autograd.grad(loss, weights, retain_graph=len(mixes) > 1, materialize_grads=True)
                 for loss in losses
