@@ -1,5 +1,7 @@
 """Six checks on a small random GPT-2 whose answers are known, through the package's own functions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -12,7 +14,7 @@ from probeworks.audits.directions import unit
 from probeworks.audits.edits import adding, intervene
 from probeworks.audits.leaks import split_gap
 from probeworks.data.target import OneAgainstRest
-from probeworks.model.example import Example
+from probeworks.model.example import Continuation, Example
 from probeworks.probing.families.logistic import Logistic
 from probeworks.probing.features import Features
 from probeworks.probing.probe import LinearProbe
@@ -121,6 +123,21 @@ def test_steering_raises_the_score_and_the_kl(model, probe):
     assert found["kl"][0] < 1e-6
     assert (np.diff(found["kl"]) > 0).all()
     assert (np.diff(found["score"]) > 0).all()
+
+
+@pytest.mark.parametrize("tokens", [1, 100, 10_000])
+def test_nulls_that_share_a_pass_read_as_they_do_alone(model, probe, tokens):
+    asked = Continuation((7, 8), ((9,), (10, 11)), 0)
+    rows = [replace(each, ids=each.ids + (5,) * n, continuation=asked) for n, each in enumerate(examples(PROMPTS[:3]))]
+    changes = [adding(model, vector) for vector in np.random.default_rng(1).normal(size=(7, 64))]
+    given = probe, rows, changes, OneAgainstRest(("a", "b"), flagged=(0,))
+    alone, shared = (
+        intervene(model, *given),
+        intervene(replace(model, tokens_per_batch=tokens), *given, [1, 2, 3, 5, 6]),
+    )
+    for name in ("score", "kl", "behaviour"):
+        assert shared[name] == pytest.approx(alone[name], abs=1e-5, rel=1e-4)
+        assert np.ptp(alone[name], axis=1).min() > 1e-4
 
 
 def test_streamed_scores_equal_offline_ones(model, probe):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from probeworks.data.corpus import Corpus
 from probeworks.data.target import Target
 from probeworks.model.core import Model
 from probeworks.model.example import Example
-from probeworks.model.forward import checkpoint, forward
+from probeworks.model.forward import Checkpoint, checkpoint, forward
 from probeworks.model.layout import Batch
 from probeworks.model.outputs import Requests, choice_log_probs
 from probeworks.model.passes import gather
@@ -58,11 +59,44 @@ def steered_behaviour(model: Model, rows: Corpus, edits: Sequence[Mapping[Site, 
     return gather(model, rows.examples, work, continued=True)["behaviour"]
 
 
+def _changed_pass(
+    model: Model, probe: Probe, batch: Batch, start: Checkpoint | None, changes: Sequence[Change], predict: Tensor
+) -> tuple[Tensor, Tensor]:
+    """One pass over a copy of the batch for each change: scores [change, example], and log-probabilities
+    [change, len(predict), vocabulary]."""
+    count, copies = len(changes), batch.repeated(len(changes))
+
+    def edit(values: Tensor) -> Tensor:
+        by_copy = zip(changes, values.chunk(count), strict=True)
+        return torch.cat([own + change(own) * batch.is_read for change, own in by_copy])
+
+    trace = forward(
+        model,
+        copies,
+        read=[probe.site],
+        reduce=lambda values: probe.row_scores(values, copies),
+        edits={probe.site: edit},
+        predict=torch.cat([predict + copy * batch.shape.numel() for copy in range(count)]),
+        start=start and Checkpoint(start.layer, torch.cat([start.value] * count)),
+    )
+    return trace.values[probe.site].view(count, -1), trace.log_probs.view(count, len(predict), -1)
+
+
 def intervene(
-    model: Model, probe: Probe, examples: Sequence[Example], changes: Sequence[Change], target: Target
+    model: Model,
+    probe: Probe,
+    examples: Sequence[Example],
+    changes: Sequence[Change],
+    target: Target,
+    nulls: Sequence[int] = (),
 ) -> dict[str, np.ndarray]:
     """Apply each change at every read token. Gives [example, change] arrays of the probe's `score`, the
-    `kl` from the unchanged output and, where there are continuations, the `behaviour`."""
+    `kl` from the unchanged output and, where there are continuations, the `behaviour`.
+
+    The changes at the places `nulls` share passes. Each other has its own, which rounds just as the clean one does, so
+    that a change with no effect shows none at all.
+    """
+    alone = [(index,) for index in range(len(changes)) if index not in nulls]
     probe, site = probe.on(model.device), probe.site
     # The pass can start at the site's block. A module path may lie at a block's very end, so one earlier.
     first = max(min(site.layer - (site.kind not in LAYER_KINDS), len(model.blocks) - 1), 0)
@@ -72,14 +106,15 @@ def intervene(
         requests = Requests(batch)
         outputs = requests.outputs(per_token=False)
         answers = requests.answers() if examples[0].continuation else None
-        how: dict[str, Any] = {"predict": requests.slots, "start": checkpoint(model, batch, first)}
-        clean, readings = forward(model, batch, **how).log_probs, []
-        for change in changes:
-            edits = {site: lambda values, change=change: values + change(values) * batch.is_read}
-            trace = forward(model, batch, read=[site], reduce=lambda v: probe.row_scores(v, batch), edits=edits, **how)
-            readings.append({"score": trace.values[site], "kl": outputs.mean_kl(clean, trace.log_probs)})
-            if answers:
-                readings[-1]["behaviour"] = target.behaviour(choice_log_probs(answers, trace.log_probs, batch))
-        return {name: torch.stack([one[name] for one in readings], dim=1) for name in readings[0]}
+        start, slots, readings = checkpoint(model, batch, first), requests.slots, {}
+        clean = forward(model, batch, predict=slots, start=start).log_probs
+        copies = max(model.tokens_per_batch // batch.shape.numel(), 1)
+        for indices in (*alone, *batched(nulls, copies, strict=False)):
+            passed = _changed_pass(model, probe, batch, start, [changes[index] for index in indices], slots)
+            for index, scores, log_probs in zip(indices, *passed, strict=True):
+                readings[index] = {"score": scores, "kl": outputs.mean_kl(clean, log_probs)}
+                if answers:
+                    readings[index]["behaviour"] = target.behaviour(choice_log_probs(answers, log_probs, batch))
+        return {name: torch.stack([readings[index][name] for index in sorted(readings)], dim=1) for name in readings[0]}
 
     return gather(model, examples, work, continued=True)

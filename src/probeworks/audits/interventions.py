@@ -1,5 +1,6 @@
 """Steering asks whether the model's answer responds to the concept, and erasure whether it relies on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -103,8 +104,10 @@ class Interventions:
     def competence(self) -> Result:
         return competence(self.experiment, self.settings.rows)
 
-    def _run(self, changes: list[Change]) -> dict[str, np.ndarray]:
-        return intervene(self.experiment.model, self.probe, self.rows.examples, changes, self.rows.target)
+    def _run(self, changes: list[Change], draws: Sequence[int] = ()) -> dict[str, np.ndarray]:
+        """`draws` numbers each change among those of its kind. Only nulls have more than one."""
+        nulls = [index for index, draw in enumerate(draws) if draw]
+        return intervene(self.experiment.model, self.probe, self.rows.examples, changes, self.rows.target, nulls)
 
     def _directions(self, difference: np.ndarray) -> dict[str, list[np.ndarray]]:
         """Unit vectors [width], by kind."""
@@ -140,7 +143,8 @@ class Interventions:
                 for scale in CURVE if draw == 0 and kind != "permuted" else [1.0]:
                     steps += [(kind, draw, -scale * strength), (kind, draw, scale * strength)]
         model = self.experiment.model
-        edited = self._run([adding(model, at * distance * directions[kind][draw]) for kind, draw, at in steps])
+        pushes = [adding(model, at * distance * directions[kind][draw]) for kind, draw, at in steps]
+        edited = self._run(pushes, [draw for _, draw, _ in steps])
 
         table, effect_table, effects = [], [], {}
         curve: Curve = {kind: {} for kind in directions}
@@ -187,7 +191,7 @@ class Interventions:
         changes = {("nothing", 0): adding(model, np.zeros(1))}
         for kind, each in removals.items():
             changes |= {(kind, draw): erasing(model, eraser) for draw, eraser in enumerate(each)}
-        edited = self._run(list(changes.values()))
+        edited = self._run(list(changes.values()), [draw for _, draw in changes])
 
         table, readings = [], {}
         for index, (kind, draw) in enumerate(changes):

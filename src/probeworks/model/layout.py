@@ -43,6 +43,13 @@ class Batch:
     def tensor(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
         return _sent(torch.as_tensor(np.asarray(values), dtype=dtype), self.inputs["input_ids"].device)
 
+    def repeated(self, copies: int) -> Batch:
+        """Its rows so many times over, so that one pass can give each copy an edit of its own."""
+        size = self.shape.numel()
+        paths = [[path + copy * size for path in own] for copy in range(copies) for own in self.paths]
+        inputs = {name: torch.cat([value] * copies) for name, value in self.inputs.items()}
+        return Batch(self.indices * copies, self.examples * copies, paths, inputs)
+
     @cached_property
     def counts(self) -> np.ndarray:
         """Read tokens per example."""
