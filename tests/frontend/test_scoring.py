@@ -127,6 +127,19 @@ def test_an_adapter_attached_at_any_time_changes_the_models_identity(probe, mode
         probe.score(model, TEXTS)
 
 
+def test_a_change_to_the_weights_is_refused_wherever_it_can_reach_the_probe(probe, model_folder):
+    def after_changing(name):
+        model = probeworks.load_model(model_folder)
+        before = probe.score(model, TEXTS)
+        model.network.transformer.get_parameter(name).data += 1
+        return probe.score(model, TEXTS) - before
+
+    assert not after_changing(f"h.{probe.site.layer}.mlp.c_fc.weight").any()
+    for name in (f"h.{probe.site.layer - 1}.mlp.c_proj.bias", "wpe.weight"):
+        with pytest.raises(StudyError, match="weights are different"):
+            after_changing(name)
+
+
 @pytest.mark.parametrize(
     "config",
     [

@@ -31,7 +31,7 @@ class Model:
     heavy_tokens: int = 768  # in a batch that keeps gradients or every token's logits
     recomputes: bool = False  # whether a backward pass runs each block again, in place of keeping its activations
     gradient_cosine: float | None = None  # with a finite difference, once that has been measured
-    _digested: tuple[list, str] | None = field(default=None, repr=False)  # the weights' state, and their digest then
+    _digested: tuple[dict, str] | None = field(default=None, repr=False)  # the weights' state, and their digest then
 
     @cached_property
     def config(self) -> Any:
@@ -91,6 +91,15 @@ class Model:
         if self._digested is None or self._digested[0] != state:
             self._digested = state, weights_digest(self.network)
         return self._digested[1]
+
+    def has_identity(self, identity: str, site: Site | None = None) -> bool:
+        """Once it has had this one, blocks above `site` are not looked at again: they cannot change its values."""
+        if site and self._digested and self._digested[1] == identity:
+            stack = self.network.get_submodule(self.blocks[0].path.rpartition(".")[0])
+            above = list(stack)[site.layer + any(part.kind != RESIDUAL for part in site.parts) :]
+            if weights_state(self.network, above).items() <= self._digested[0].items():
+                return True
+        return self.identity == identity
 
     @cached_property
     def _vocabulary_digest(self) -> str:

@@ -1,7 +1,7 @@
 """Digests that say whether a model and its tokenizer are those that a probe was trained on."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,15 +24,19 @@ def _live_adapters(layer: Any) -> list[str]:
     return [] if layer.disable_adapters or layer.merged else list(layer.active_adapters)
 
 
-def _merged(weight: Tensor, layer: Any = None, adapters: Sequence[str] = (), module: nn.Module | None = None) -> Tensor:
-    updates = [layer.get_delta_weight(adapter) for adapter in adapters]
-    if module is not None and (beside := update_of(module)) is not None:
-        weight, updates = weight.float() if weight.is_floating_point() else weight, [beside, *updates]
-    if updates and not weight.is_floating_point():  # quantised codes cannot be added to
+def _merged(weight: Tensor, owner: nn.Module | None = None, layer: Any = None, adapters: Sequence[str] = ()) -> Tensor:
+    """With the update that lies beside it in its `owner`, and those of a peft `layer`'s adapters."""
+    beside = None if owner is None else update_of(owner)
+    updates = [] if beside is None else [beside]
+    updates += [layer.get_delta_weight(adapter) for adapter in adapters]
+    if not updates:
+        return weight
+    if not weight.is_floating_point():  # quantised codes cannot be added to
         return torch.cat([own.flatten().float() for own in (weight, *updates)])
+    total = weight if beside is None else weight.float()
     for update in updates:
-        weight = weight + update.to(weight.dtype)
-    return weight
+        total = total + update.to(total.dtype)
+    return total
 
 
 def _effective_weights(network: nn.Module) -> Iterator[tuple[str, Callable[[], Tensor]]]:
@@ -46,7 +50,7 @@ def _effective_weights(network: nn.Module) -> Iterator[tuple[str, Callable[[], T
         path = next((path for end in range(len(parts)) if (path := ".".join(parts[:end])) in layers), None)
         owner = network.get_submodule(".".join(parts[:-1])) if parts[-1] == "weight" else None
         if path is None:
-            yield name, partial(_merged, weight, module=owner)
+            yield name, partial(_merged, weight, owner)
             continue
         layer, inside = layers[path], name.removeprefix(f"{path}.")
         live = _live_adapters(layer)
@@ -54,7 +58,7 @@ def _effective_weights(network: nn.Module) -> Iterator[tuple[str, Callable[[], T
         if inside.startswith("base_layer."):
             yield (
                 name.replace(".base_layer.", "."),
-                partial(_merged, weight, layer, merged if inside == "base_layer.weight" else (), owner),
+                partial(_merged, weight, owner, layer, merged if inside == "base_layer.weight" else ()),
             )
         elif set(inside.split(".")) & (set(live) - set(merged if inside.endswith(".weight") else ())):
             yield name, partial(_merged, weight)
@@ -71,17 +75,18 @@ def weights_digest(network: nn.Module) -> str:
 
 
 @torch.no_grad()
-def weights_state(network: nn.Module) -> list[Any]:
-    """Quick to take, and different once the network has been trained, merged into or given another adapter."""
-    state: list[Any] = [
-        (path, _live_adapters(layer), str(getattr(layer, "scaling", None)))
-        for path, layer in _adapted_layers(network).items()
-    ]
-    for name, weight in network.named_parameters():
-        if weight.device.type != "meta":
-            # Changes through `.data`, as peft merges, leave the version as it was.
-            sample = weight.flatten()[:: weight.numel() // SAMPLED_VALUES + 1].tolist()
-            state.append((name, None if weight.is_inference() else weight._version, sample))
+def weights_state(network: nn.Module, skipped: Iterable[nn.Module] = ()) -> dict[str, list[Any]]:
+    """For each module: quick to take, and different once it has been trained, merged into or given another adapter."""
+    state = {}
+    for path, module in network.named_modules(memo=set(skipped)):
+        state[path] = own = list[Any]()
+        if "base_layer" in module._modules:
+            own += [_live_adapters(module), str(getattr(module, "scaling", None))]
+        for weight in module._parameters.values():
+            if weight is not None and not weight.is_meta:
+                # Changes through `.data`, as peft merges, leave the version as it was.
+                sample = weight.flatten()[:: weight.numel() // SAMPLED_VALUES + 1].tolist()
+                own += [None if weight.is_inference() else weight._version, sample]
     return state
 
 

@@ -15,7 +15,10 @@ _LOCKS: WeakKeyDictionary[nn.Module, threading.RLock] = WeakKeyDictionary()
 def measuring(network: nn.Module) -> Iterator[None]:
     """One of our passes at a time, with dropout off. The modules' modes are put back afterwards."""
     with _LOCKS.setdefault(network, threading.RLock()):
-        training = [module for module in network.modules() if module.training]
+        modules = [network]
+        for module in modules:  # several times quicker than `modules()`, which builds every path
+            modules += [child for child in module._modules.values() if child is not None]
+        training = [module for module in modules if module.training]
         for module in training:
             module.training = False
         try:

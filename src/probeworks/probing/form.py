@@ -16,6 +16,7 @@ from probeworks.data.records import Column, Sheet
 from probeworks.data.rows import Row
 from probeworks.model.core import Model
 from probeworks.model.example import Example
+from probeworks.model.sites import Site
 from probeworks.model.tokenise import Tokeniser, rows_from
 
 
@@ -43,8 +44,11 @@ class InputForm:
         """In tokens."""
         return model.tokeniser(self.settings.max_tokens).limit
 
-    def require_same(self, model: Model) -> None:
-        """Refuse other weights, or another tokenizer. Of weights that were never seen, only the name is known."""
+    def require_same(self, model: Model, site: Site | None = None) -> None:
+        """Refuse other weights, or another tokenizer. Of weights that were never seen, only the name is known.
+
+        With a `site`, only what is read there matters.
+        """
         if self.model and self.model["identity"] is None:
             names = PurePath(self.model["name"]).name, self.model["revision"]  # the hub's folders are named by commit
             if PurePath(model.network.name_or_path).name not in names:
@@ -52,7 +56,7 @@ class InputForm:
                     f"This probe was fitted to activations of {self.model['name']}, and this model has another name. "
                     "Load that one."
                 )
-        elif self.model and self.model["identity"] != model.identity:
+        elif self.model and not model.has_identity(self.model["identity"], site):
             raise StudyError(
                 f"This probe was trained on {self.model['name']}, and this model's weights are different, "
                 "so its scores would mean nothing. Load that model, with the adapter that it had and no other."

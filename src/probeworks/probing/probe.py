@@ -250,7 +250,7 @@ class Probe(nn.Module, ABC):
 
     def _examples(self, model: Model, texts: Any, check_model: bool) -> list[Example]:
         if check_model:
-            self.form.require_same(model)
+            self.form.require_same(model, self.site)
         return self.form.examples(model, self.form.rows(texts))
 
     def _by_row(self, values: np.ndarray, examples: Sequence[Example]) -> Any:
