@@ -9,7 +9,6 @@ from probeworks.config.schema import Study, Training
 from probeworks.probing.families.listing import family_module
 from probeworks.results.contents import table_names
 from probeworks.workflow.hooks import Hooks
-from probeworks.workflow.machine import gpu_shares
 from probeworks.workflow.params import as_input, data_files, job_params, model_files, prompt_files, report_files
 from probeworks.workflow.params import fetched_files, traffic_files
 from probeworks.workflow.places import WORKFLOW, results_folder
@@ -20,7 +19,7 @@ study = read_study(workflow, config)
 hooks = Hooks(workflow, study)
 slice_for = partial(job_params, study)
 requests_for = partial(job_resources, study)
-HALF, ALL = job_threads(workflow, len(gpu_shares(study.models))), job_threads(workflow, alone=True)
+HALF, ALL = job_threads(workflow, study.models), job_threads(workflow, alone=True)
 # Without the arms, nothing is left to keep the other cores busy beside a long job.
 LONG = HALF if study.runs else ALL
 

@@ -1,8 +1,9 @@
 """What a job asks of the machine or the cluster."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from probeworks.common.errors import StudyError
 from probeworks.common.storage import read_json
 from probeworks.config.monitor import BURIAL
 from probeworks.config.schema import ModelSpec, Study
+from probeworks.workflow.machine import gpu_shares
 from probeworks.workflow.places import results_folder
 
 CLUSTER_THREADS = 4
@@ -24,17 +26,18 @@ def is_on_cluster(workflow: Any) -> bool:
     return workflow.remote_exec or workflow.non_local_exec
 
 
-def job_threads(workflow: Any, gpus: int = 0, *, alone: bool = False) -> Callable[[Any], int]:
+def job_threads(workflow: Any, models: Sequence[ModelSpec] = (), *, alone: bool = False) -> Callable[[Any], int]:
     """Two jobs side by side use cores better than one, so only a job that runs `alone` takes them all.
 
-    With more `gpus`, as many run side by side.
+    Where these `models` have more GPUs, as many run side by side.
     """
+    gpus = cache(lambda: len(gpu_shares(models)))
 
     def threads(wildcards: Any) -> int:
         if is_on_cluster(workflow):
             return CLUSTER_THREADS
         cores = workflow.resource_settings.cores or 1
-        return cores if alone else max(cores // max(gpus, 2), 1)
+        return cores if alone else max(cores // max(gpus(), 2), 1)
 
     return threads
 
