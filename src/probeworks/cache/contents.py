@@ -11,6 +11,7 @@ from probeworks.common.errors import StudyError
 from probeworks.config.schema import MAIN, ProbeSettings
 from probeworks.data.corpus import Corpus
 from probeworks.data.parts import Parts
+from probeworks.data.size import Size
 from probeworks.model.example import Example
 from probeworks.model.sites import POSITIONS, SURPRISAL, Site, stored_pooling
 
@@ -63,22 +64,18 @@ def requests(
 
 
 def cache_bytes(
-    probing: ProbeSettings, corpus: Corpus, widths: Mapping[Site, int], hidden_size: int, seeds: int = 0
+    probing: ProbeSettings, size: Size, widths: Mapping[Site, int], hidden_size: int, seeds: int = 0
 ) -> int:
     """What a study stores for one model, with so many `seeds` of arms. `widths` holds the sites of the sweep."""
-    distinct = share_of(corpus.examples, 0, 1)
-    read = sum(len(example.read) for example in distinct)
-    poolings = {"none"} if corpus.per_token else set(map(stored_pooling, probing.pooling))
-    vectors = [read if pooling == "none" else len(distinct) for pooling in poolings]
-    by_position = len(position_sample(corpus, probing.position_rows)) * len({*POSITIONS, "last"} - poolings)
+    poolings = {"none"} if size.per_token else set(map(stored_pooling, probing.pooling))
+    vectors = [size.vectors(pooled=pooling != "none") for pooling in poolings]
+    by_position = 0 if size.per_token else min(size.rows, probing.position_rows) * len({*POSITIONS, "last"} - poolings)
     values = (sum(vectors) + by_position) * sum(widths.values())
     if "embeddings" in probing.baselines and not (Site(0) in widths and poolings & {"mean", "none"}):
-        values += (read if corpus.per_token else len(distinct)) * hidden_size
+        values += size.vectors(pooled=True) * hidden_size
     if "random_weights" in probing.baselines:  # at whichever site is chosen
         values += max(vectors) * max(widths.values())
-    if seeds:  # the blocks below the adapters, on each answer's tokens, at most once for each seed
-        tokens = sum(len(ids) for example in distinct for ids in set(example.sequences(continued=True)))
-        values += min(tokens * hidden_size, seeds * MOST_FROZEN_BYTES // 4)
+    values += min(size.continued * hidden_size, seeds * MOST_FROZEN_BYTES // 4)  # the blocks below the adapters
     return 4 * values
 
 

@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import torch
 
 from probeworks.arms.penalties import penalty_for
 from probeworks.cache.contents import require_room
@@ -17,7 +18,8 @@ from probeworks.data.dataset import Dataset, load_dataset
 from probeworks.data.labelling import describe_labels
 from probeworks.data.relations import describe_links
 from probeworks.data.rows import Row
-from probeworks.frontend.estimate import estimate
+from probeworks.data.size import Size
+from probeworks.frontend.estimate import Estimate, Machine
 from probeworks.generation.answering import prompt_ids
 from probeworks.generation.grading import check_study
 from probeworks.generation.prompts import Prompt, read_prompts
@@ -109,12 +111,16 @@ def _model_lines(study: Study, spec: ModelSpec, data: Dataset | Sequence[Prompt]
         corpus = _longest_answers(model, study, data)
         first = corpus.examples[0]
         yield f"Example   {_shown(model, Example(first.ids[: first.prompt], ()), by_token=False)}  (the answer follows)"
-    cost = estimate(model, spec, study, corpus)
+    cost = Estimate(model, study, Size.of(corpus), machine := Machine.here(spec))
     require_room(cache_folder(results_folder(study.name), study.cache), cost.cache)
     yield (
-        f"Estimate  about {max(cost.minutes, 1):.0f} min on this {cost.device}, {cost.memory / 1e9:.1f} GB of memory, "
+        f"Estimate  about {max(cost.minutes, 1):.0f} min on this {machine.device}, {cost.memory / 1e9:.1f} GB of memory, "
+        f"{f'at least {cost.device_memory / 1e9:.1f} GB on the device, ' if cost.device_memory else ''}"
         f"{cost.disk / 1e9:.2f} GB of disk{', if every answer reaches the limit' if study.generate else ''}"
     )
+    has_bfloat16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    if machine.device == "cpu" and has_bfloat16 and spec.dtype == "auto" and not spec.activations:
+        yield "Note      With this CPU's instructions, dtype: bfloat16 should be faster, for slightly other scores."
 
 
 def check(study: StudySource, *, set: Iterable[str] = ()) -> str:
