@@ -19,6 +19,7 @@ from probeworks.model.kernels import onednn_product
 from probeworks.model.sites import Site
 from probeworks.model.tokenise import rows_from
 from probeworks.probing.probe import LinearProbe
+from probeworks.stats.metrics import plain_auroc
 
 HERE = Path(__file__).resolve().parent
 
@@ -95,6 +96,26 @@ def extraction(name, sentences, peers):
             "sorted, at that rate": f"{least / seconds * best_rate / rate:.1f}×",
             "failed": "; ".join(str(theirs[key]) for theirs in found.values() if (key := f"error/{case}") in theirs),
         }
+
+
+def precision(name, sentences):
+    """A probe that was fitted in float32, given bfloat16's activations."""
+    model, half = probeworks.load_model(name), probeworks.load_model(name, dtype="bfloat16")
+    experiment = probeworks.prepare(model, *zip(*sentences[:400], strict=True))
+    probe, test = probeworks.fit(experiment, layers=[len(model.blocks) // 2]), experiment.parts.test
+    scores, seconds = [], []
+    for own in (model, half):
+        started = time.perf_counter()
+        scores.append(probe.score_examples(own, test.examples))
+        seconds.append(time.perf_counter() - started)
+    moved = np.abs(scores[1] - scores[0]) / scores[0].std()
+    yield {
+        "model": name,
+        "scores moved, in standard deviations: median, most": f"{np.median(moved):.3f}, {moved.max():.3f}",
+        "flags changed": f"{((scores[0] > probe.threshold) != (scores[1] > probe.threshold)).sum()} of {len(test)}",
+        "AUROC, float32 and bfloat16": ", ".join(f"{plain_auroc(test.labels, own):.3f}" for own in scores),
+        "speed ÷ float32's": f"{seconds[0] / seconds[1]:.2f}×",
+    }
 
 
 def streaming(name, sentences):

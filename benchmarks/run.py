@@ -4,8 +4,10 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from extraction import extraction, streaming
+from costs import costs
+from extraction import extraction, precision, streaming
 from inputs import labelled_sentences
+from interfaces import interfaces, one_text
 from monitors import against_probelab, guarding
 from studies import against_plain, growth, shipped_study
 from sweeps import sweeps
@@ -25,6 +27,10 @@ PARTS = (
     "default",
     "paper",
     "growth",
+    "interfaces",
+    "one-text",
+    "precision",
+    "costs",
 )
 
 parser = argparse.ArgumentParser(description=__doc__)
@@ -34,11 +40,13 @@ parser.add_argument(
     "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: speeches)"
 )
 parser.add_argument("--requests", type=Path, help="the folder of config/monitor.yaml's data, as a third concept")
+parser.add_argument("--released", type=Path, help="a Python that has 0.1.0 installed, to time its default study too")
 parser.add_argument("--folder", type=Path, default=Path("results/benchmarks"), help="for scratch files and the peers")
 arguments = parser.parse_args()
 
 paths, folder = [str(Path(path).resolve()) for path in arguments.sentences], arguments.folder.resolve()
 requests = arguments.requests and arguments.requests.resolve()
+released = arguments.released and arguments.released.absolute()
 folder.mkdir(parents=True, exist_ok=True)
 with contextlib.chdir(folder):
     sentences = labelled_sentences(paths)
@@ -51,8 +59,12 @@ with contextlib.chdir(folder):
         "monitors": against_probelab(arguments.models[0], requests, folder / "peers"),
         "guarding": (row for name in arguments.models for row in guarding(name, sentences)),
         "studies": (row for name in arguments.models for row in against_plain(name, sentences)),
-        "default": shipped_study("config.yaml"),
+        "default": shipped_study("config.yaml", released),
         "paper": shipped_study("paper.yaml"),
+        "interfaces": interfaces(sentences),
+        "one-text": (row for name in arguments.models for row in one_text(name, sentences)),
+        "precision": (row for name in arguments.models for row in precision(name, sentences)),
+        "costs": costs(),
         "growth": (row for name in arguments.models for row in growth(name, sentences)),
     }
     print(f"{usable_cores()} cores of {hardware()}")

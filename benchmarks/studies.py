@@ -1,9 +1,12 @@
 """Whole studies through `probeworks run`: against the plain script, and as the rows grow."""
 
+import contextlib
 import json
 import os
+import re
 import shutil
 import sys
+import tempfile
 import time
 from collections import Counter
 from pathlib import Path
@@ -14,6 +17,8 @@ import psutil
 from extraction import product_rate
 from inputs import made_up
 
+import probeworks
+from probeworks.common.storage import files_under
 from probeworks.config.loading import load_study, read_settings
 from probeworks.results.result import Result
 from probeworks.results.tables import read_table
@@ -22,6 +27,7 @@ from probeworks.workflow.places import WORKFLOW, results_folder
 
 BEHAVIOUR = {"prompt": " Overall, it was", "answers": {"1": " great", "0": " bad"}}  # only its length matters
 MONITOR_RULES = ("monitor", "stress", "text_attack", "monitor_arms")
+SECONDS_BETWEEN_TOTALS = 5  # sharing out a process's pages takes long enough to slow what is timed
 SIZES = {"small": 1, "large": 6}
 SHALLOW = {"layers": [1], "baselines": ["tfidf", "length"]}  # or the forward passes would hide what else grows
 COMPARED = {
@@ -35,8 +41,8 @@ COMPARED = {
 
 
 def watched(line, **variables):
-    """Seconds, and the most memory that any one process held."""
-    started, peak = time.perf_counter(), 0
+    """Seconds, and the most memory that any one process held. `held.log` gets the most that they held together."""
+    started, peak, together, looked = time.perf_counter(), 0, 0, 0
     with (
         Path("output.log").open("w") as log,
         psutil.Popen(line, stdout=log, stderr=log, env=os.environ | variables) as process,
@@ -44,9 +50,13 @@ def watched(line, **variables):
         while process.poll() is None:
             try:
                 peak = max([peak, *(child.memory_info().rss for child in process.children(recursive=True))])
+                if time.perf_counter() > looked + SECONDS_BETWEEN_TOTALS:
+                    looked, family = time.perf_counter(), (process, *process.children(recursive=True))
+                    together = max(together, sum(each.memory_full_info().pss for each in family))
             except psutil.NoSuchProcess:
                 continue
             time.sleep(0.2)
+    Path("held.log").write_text(str(together))
     assert process.returncode == 0, Path("output.log").read_text()[-2000:]
     return time.perf_counter() - started, peak
 
@@ -60,6 +70,14 @@ def run(settings, *, anew=True):
     counting = os.pathsep.join([str(Path(__file__).with_name("counting")), *filter(None, [os.getenv("PYTHONPATH")])])
     line = [Path(sys.executable).with_name("probeworks"), "run", "study.json"]
     return *watched(line, PYTHONPATH=counting, FLOP_LOG="flop.log"), root
+
+
+def against_check(settings, seconds, root):
+    """What `check` says of the last run, over what it took: time, memory and disk."""
+    held, stored = int(Path("held.log").read_text()), sum(path.stat().st_size for path in files_under(root))
+    said = re.search(r"about (\d+) min.*?([\d.]+) GB of memory, ([\d.]+) GB of disk", probeworks.check(settings))
+    ratios = 60 * float(said[1]) / seconds, 1e9 * float(said[2]) / held, 1e9 * float(said[3]) / stored
+    return {"check's time, memory and disk ÷ the run's": ", ".join(f"{ratio:.1f}" for ratio in ratios)}
 
 
 def results(root, pattern):
@@ -120,6 +138,7 @@ def against_plain(name, sentences):
         }
         seconds, _, root = run(settings)
         least, [probe] = least_seconds(), read_table(root / "tables" / "probe.csv").itertuples()
+        checked = against_check(settings, seconds, root)
         (plain_seconds, plain), used = run_plain(settings, root), core_seconds(root)
         yield {
             "model": name,
@@ -132,10 +151,17 @@ def against_plain(name, sentences):
                 label: f"{sum(map(plain.get, stages)) * usable_cores() / sum(map(used.get, stages)):.1f}×"
                 for label, stages in COMPARED.items()
             },
+            **checked,
         }
 
 
-def shipped_study(file):
+def released_seconds(python):
+    """Of the first release's default study. `python` has that release installed."""
+    with tempfile.TemporaryDirectory(dir=".") as folder, contextlib.chdir(folder):
+        return watched([python, "-c", "import probeworks; probeworks.run()"])[0]
+
+
+def shipped_study(file, released=None):
     settings = read_settings(WORKFLOW / "config" / file)
     seconds, _, root = run(settings)
     least, spent = least_seconds(), Counter()
@@ -147,6 +173,8 @@ def shipped_study(file):
         "seconds": f"{seconds:.0f}",
         "products alone": f"{least:.0f}",
         "the monitor's core-seconds ÷ the rest's": f"{spent[True] / spent[False]:.2f}",
+        **against_check(settings, seconds, root),
+        **({"the first release's seconds": f"{released_seconds(released):.0f}"} if released else {}),
     }
 
 
