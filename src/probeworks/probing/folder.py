@@ -34,7 +34,7 @@ def save_probe(probe: Probe, folder: str | os.PathLike[str]) -> None:
     path, kind = Path(folder) / "probe.safetensors", type(probe)
     write_atomic(path, safetensors.numpy.save(probe.weights()))
     settings = {name: getattr(probe, name) for name in _SAVED}
-    settings |= {"site": vars(probe.site), "weight": file_digest(path), **vars(probe.form)}
+    settings |= {"site": vars(probe.site), "weight": file_digest(path), **asdict(probe.form)}
     if probe.thresholds:
         settings["thresholds"] = asdict(probe.thresholds)
     if probe.head:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
@@ -28,7 +29,7 @@ class InputForm:
     data: dict[str, Any] = field(default_factory=dict)  # the settings that turned rows into tokens
     turns: list[str] | None = None  # for a probe of chats: their roles in order, or [] if those vary
 
-    @property
+    @cached_property
     def settings(self) -> Data:
         return Data.model_validate(self.data)
 
