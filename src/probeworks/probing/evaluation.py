@@ -52,7 +52,12 @@ class Assessment:
 
     @staticmethod
     def of(parts: Parts, load: Featuriser, probe: Probe) -> Assessment:
-        return Assessment.by(parts, lambda rows: load(rows).score(probe), lambda rows: load(rows).predict(probe))
+        test = load(parts.test)  # once, for its scores and its predictions
+
+        def score(rows: Corpus) -> np.ndarray:
+            return (test if rows is parts.test else load(rows)).score(probe)
+
+        return Assessment.by(parts, score, lambda _: test.predict(probe))
 
     @staticmethod
     def tuned(
