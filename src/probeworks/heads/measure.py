@@ -83,10 +83,13 @@ def _project(model: Model, layer: int, heads: Tensor) -> Tensor:
     """In float32: the probe's direction is long, and half precision's rounding would be large along it."""
     module = model.network.get_submodule(model.module_path(Site(layer, HEADS)))
     weights = dict(module.named_parameters())
-    inputs = heads.to(next(iter(weights.values())).device)
-    if model.dtype == torch.float32 or inputs.is_meta or not all(own.is_floating_point() for own in weights.values()):
-        return module((heads if inputs.is_meta else inputs).to(model.dtype)).to(heads)
-    return torch.func.functional_call(module, {name: own.float() for name, own in weights.items()}, inputs).to(heads)
+    device = next(iter(weights.values())).device
+    if device.type == "meta":  # accelerate brings the weights in for the call
+        return module(heads.to(model.dtype)).to(heads)
+    if not all(own.is_floating_point() for own in weights.values()):  # quantised
+        return module(heads.to(device, model.dtype)).to(heads)
+    widened = {name: own.float() for name, own in weights.items()}
+    return torch.func.functional_call(module, widened, heads.to(device)).to(heads)
 
 
 def _output_norms(model: Model, layer: int, heads: Tensor) -> Tensor:
