@@ -113,11 +113,11 @@ def _model_lines(study: Study, spec: ModelSpec, data: Dataset | Sequence[Prompt]
         yield f"Example   {_shown(model, Example(first.ids[: first.prompt], ()), by_token=False)}  (the answer follows)"
     cost = Estimate(model, study, Size.of(corpus), machine := Machine.here(spec))
     require_room(cache_folder(results_folder(study.name), study.cache), cost.cache)
-    yield (
-        f"Estimate  about {max(cost.minutes, 1):.0f} min on this {machine.device}, {cost.memory / 1e9:.1f} GB of memory, "
-        f"{f'at least {cost.device_memory / 1e9:.1f} GB on the device, ' if cost.device_memory else ''}"
-        f"{cost.disk / 1e9:.2f} GB of disk{', if every answer reaches the limit' if study.generate else ''}"
-    )
+    needs = [f"about {max(cost.minutes, 1):.0f} min on this {machine.device}", f"{cost.memory / 1e9:.1f} GB of memory"]
+    needs += [f"at least {cost.device_memory / 1e9:.1f} GB on the device"] if cost.device_memory else []
+    needs += [f"{cost.disk / 1e9:.2f} GB of disk"]
+    needs += ["if every answer reaches the limit"] if study.generate else []
+    yield f"Estimate  {', '.join(needs)}"
     has_bfloat16 = any(torch.cpu.get_capabilities().get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
     if machine.device == "cpu" and has_bfloat16 and spec.dtype == "auto" and not spec.activations:
         yield "Note      With this CPU's instructions, dtype: bfloat16 should be faster, for slightly other scores."
