@@ -63,10 +63,10 @@ def useful_flops(model, texts):
     return 2 * len({one[: end + 1] for one in ids for end in range(len(one))}) * (weights - tail) + 2 * len(ids) * tail
 
 
-def extraction(name, sentences, peers):
+def extraction(name, sentences, peers, tools):
     cases, found = extraction_cases([text for text, _ in sentences]), {}
     Path("texts.json").write_text(json.dumps(cases))
-    for tool in ("probeworks", *PEERS):
+    for tool in ("probeworks", *tools):
         python = peers_python(peers) if tool in PEERS else sys.executable
         subprocess.run(
             [python, HERE / "extractors.py", tool, name, "texts.json", "found.npz"], check=True, capture_output=True

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from costs import costs
 from extraction import extraction, precision, streaming
+from extractors import PEERS
 from inputs import labelled_sentences
 from interfaces import interfaces, one_text
 from monitors import against_probelab, guarding
@@ -40,6 +41,7 @@ parser.add_argument(
     "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: speeches)"
 )
 parser.add_argument("--requests", type=Path, help="the folder of config/monitor.yaml's data, as a third concept")
+parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="for extraction")
 parser.add_argument("--released", type=Path, help="a Python that has 0.1.0 installed, to time its default study too")
 parser.add_argument("--folder", type=Path, default=Path("results/benchmarks"), help="for scratch files and the peers")
 arguments = parser.parse_args()
@@ -51,7 +53,9 @@ folder.mkdir(parents=True, exist_ok=True)
 with contextlib.chdir(folder):
     sentences = labelled_sentences(paths)
     tables = {
-        "extraction": (row for name in arguments.models for row in extraction(name, sentences, folder / "peers")),
+        "extraction": (
+            row for name in arguments.models for row in extraction(name, sentences, folder / "peers", arguments.peers)
+        ),
         "streaming": (row for name in arguments.models for row in streaming(name, sentences)),
         "generation": (row for name in arguments.models for row in generation(name, sentences)),
         "traces": long_traces(arguments.models[-1], sentences),

@@ -158,7 +158,7 @@ def against_plain(name, sentences):
 def released_seconds(python):
     """Of the first release's default study. `python` has that release installed."""
     with tempfile.TemporaryDirectory(dir=".") as folder, contextlib.chdir(folder):
-        return watched([python, "-c", "import probeworks; probeworks.run()"])[0]
+        return watched([python.with_name("probeworks"), "run"], PYTHONPATH="")[0]
 
 
 def shipped_study(file, released=None):
