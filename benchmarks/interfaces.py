@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 import torch
 import transformers
-from studies import watched
+from studies import SIZES, watched
 
 import probeworks
 from probeworks.model.sites import Site
 from probeworks.workflow.machine import usable_cores
 
-MODEL, SIZES = "distilbert/distilgpt2", (120, 720)
+MODEL, ROWS = "distilbert/distilgpt2", 120
 PROBE = {"layers": [1, 2, 3], "position_rows": 0}
 BASELINES = ["tfidf", "length", "embeddings", "shuffled", "prompt_only"]  # those that the API has too
 MONITOR = {"lengths": [100], "tokens": 10_000, "rows": 32, "attack": {"rows": 4, "steps": 2}}
@@ -67,7 +67,7 @@ def by_api(study):
     tested.tables["predictions"].to_csv("api.csv")
 
 
-def interfaces(sentences):
+def interfaces(sentences, sizes):
     """Snakemake stops at the tables, as the API does. The command goes on to the paper."""
     model, snakefile = with_a_chat_template(), ["--snakefile", probeworks.SNAKEFILE, "--cores", str(usable_cores())]
     lines = {
@@ -75,8 +75,8 @@ def interfaces(sentences):
         "Snakemake": [sys.executable, "-m", "snakemake", "results/timed/manifest.json", *snakefile, "--configfile"],
         "command": [Path(sys.executable).with_name("probeworks"), "run"],
     }
-    for rows in SIZES:
-        for kind, (table, data) in kinds(sentences, rows).items():
+    for size in sizes:
+        for kind, (table, data) in kinds(sentences, ROWS * SIZES[size]).items():
             table.to_json("timed.jsonl", orient="records", lines=True)
             study = {"name": "timed", "models": [model], "data": {"path": "timed.jsonl", **data}, "stages": []}
             study["probe"] = PROBE | {"baselines": BASELINES}

@@ -490,4 +490,5 @@ with timed("heads"), torch.no_grad():
 
 for name, table in tables.items():
     pd.DataFrame(table).to_csv(out / f"{name}.csv", index=False)
+np.save(out / "site.npy", site)
 (out / "seconds.json").write_text(json.dumps(seconds))

@@ -10,7 +10,7 @@ from extractors import PEERS
 from inputs import labelled_sentences
 from interfaces import interfaces, one_text
 from monitors import against_probelab, guarding
-from studies import against_plain, growth, shipped_study
+from studies import SIZES, against_plain, growth, shipped_study
 from sweeps import sweeps
 from traces import generation, long_traces
 
@@ -41,6 +41,7 @@ parser.add_argument(
     "--sentences", nargs="+", default=[], help="headerless files of text and 0 or 1 (default: speeches)"
 )
 parser.add_argument("--requests", type=Path, help="the folder of config/monitor.yaml's data, as a third concept")
+parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES), help="for studies and interfaces")
 parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS), help="for extraction")
 parser.add_argument("--released", type=Path, help="a Python that has 0.1.0 installed, to time its default study too")
 parser.add_argument("--folder", type=Path, default=Path("results/benchmarks"), help="for scratch files and the peers")
@@ -62,10 +63,10 @@ with contextlib.chdir(folder):
         "sweeps": sweeps(arguments.models[0]),
         "monitors": against_probelab(arguments.models[0], requests, folder / "peers"),
         "guarding": (row for name in arguments.models for row in guarding(name, sentences)),
-        "studies": (row for name in arguments.models for row in against_plain(name, sentences)),
+        "studies": (row for name in arguments.models for row in against_plain(name, sentences, arguments.sizes)),
         "default": shipped_study("config.yaml", released),
         "paper": shipped_study("paper.yaml"),
-        "interfaces": interfaces(sentences),
+        "interfaces": interfaces(sentences, arguments.sizes),
         "one-text": (row for name in arguments.models for row in one_text(name, sentences)),
         "precision": (row for name in arguments.models for row in precision(name, sentences)),
         "costs": costs(),

@@ -16,6 +16,9 @@ import pandas as pd
 import psutil
 from extraction import product_rate
 from inputs import made_up
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import probeworks
 from probeworks.common.storage import files_under
@@ -108,8 +111,15 @@ def run_plain(settings, root):
     seconds, _ = watched(
         [sys.executable, Path(__file__).with_name("plain_study.py"), "plain.csv", "plain.json", "plain"]
     )
-    ours, theirs = (read_table(folder / "predictions.csv").score for folder in (root / "tables", Path("plain")))
-    assert np.abs(ours - theirs).max() < 0.05 * ours.std(), "the probes disagree"
+    # Fitted again to the script's activations, since its own fit stops short of the optimum under a weak penalty.
+    site, is_train = np.load("plain/site.npy").astype(float), (rows.part == "train").to_numpy()
+    exact = LogisticRegression(alpha=1 / chosen["c"], class_weight="balanced", solver="newton-cholesky", tol=1e-8)
+    fitted = make_pipeline(StandardScaler(), exact).fit(site[is_train], rows.label[is_train] == flagged)
+    ours, theirs = (
+        read_table(root / "tables" / "predictions.csv").score,
+        fitted.decision_function(site[rows.part == "test"]),
+    )
+    assert np.abs(ours - theirs).max() < 0.01 * ours.std(), "the probes disagree"
     ours, theirs = read_table(root / "tables" / "arms.csv"), pd.read_csv("plain/arms.csv")
     assert abs(ours.query("arm == 'base' and metric == 'task_accuracy'").value.item() - theirs.task_accuracy[0]) < 1e-4
     return seconds, json.loads(Path("plain/seconds.json").read_text())
@@ -124,8 +134,9 @@ def core_seconds(root):
     return used
 
 
-def against_plain(name, sentences):
-    for size, scale in SIZES.items():
+def against_plain(name, sentences, sizes):
+    for size in sizes:
+        scale = SIZES[size]
         settings = {
             "name": size,
             "models": [name],
