@@ -44,7 +44,8 @@ rule fetch:
         job=slice_for(
             "fetch",
             *(f"models.{key}" for key in ("name", "revision", "adapter", "activations")),
-            files=fetched_files(study),
+            files=model_files(study),
+            activations=activations_stamp(study),
         ),
     script:
         "../scripts/fetch.py"

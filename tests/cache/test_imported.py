@@ -113,6 +113,19 @@ def test_token_labels_take_each_tokens_own_vector(study, served, model_folder):
     assert np.allclose(done.table("predictions").score, own.table("predictions").score, atol=1e-3)
 
 
+def test_chats_find_their_prompts_in_the_same_sequences(study, served, model_folder):
+    table = tiny.reviews().assign(question=list(tiny.reviews(seed=1).text))
+    table.to_csv("reviews.csv", index=False)
+    data = {"chat": {"user": "{question}", "assistant": "{text}"}, "read": "assistant"}
+    probe = {"layers": [1, 2], "baselines": ["prompt_only"], "prefixes": [], "position_rows": 100}
+    changes = {"data": data, "stages": [], "probe": probe}
+    as_documented(model_folder, served(**changes))
+    own, done = tiny.Finished(study(name="own", **changes)), tiny.Finished(served(**changes))
+    assert len(done.table("metrics", subject="prompt_only"))
+    assert len(done.table("positions"))
+    assert max(tiny.table_differences(done.root, own.root).values()) < 1e-3
+
+
 def without(name):
     return lambda tensors: {key: own for key, own in tensors.items() if key != name}
 

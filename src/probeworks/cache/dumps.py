@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +37,12 @@ class _Sequence(NamedTuple):
     @property
     def place(self) -> tuple[int, int]:
         return self.file, self.row
+
+
+class _Source(NamedTuple):
+    sequence: _Sequence
+    is_pooled: bool
+    held: frozenset[int]  # as places in what is wanted
 
 
 @dataclass(frozen=True)
@@ -139,48 +146,53 @@ class Dump:
             yield self.sequences[at]
             at += 1
 
-    def _divided(self, file: int, is_pooled: bool, wanted: Wanted) -> tuple[Wanted, Wanted]:
-        """What the file holds of it, and the rest."""
-        shapes = self.files[file].shapes
-        held = tuple(what for what in wanted if _tensor_name(*what, is_pooled) in shapes)
-        return held, tuple(what for what in wanted if what not in held) if len(held) < len(wanted) else ()
+    def _refusal(self, example: Example, site: Site, pooling: str) -> str:
+        ids = example.ids[: example.read[-1] + 1]
+        files = [self.files[sequence.file] for sequence in self._beginning_with(_as_bytes(ids))]
+        advice = "`probeworks tokens` lists what the model must be given."
+        if not files:
+            return f"has no activations: no sequence begins with its {len(ids)} tokens, {listing(ids)}. {advice}"
+        if any(_tensor_name(site, pooling, True) in file.shapes for file in files):
+            return f"was pooled over other positions than those that are read, {listing(example.read)}. {advice}"
+        pooled = f" or layer_{site.layer}.{pooling}" if pooling in ("last", "mean", "max") else ""
+        return (
+            f"has no layer_{site.layer}{pooled} among the activations. "
+            "Set probe.layers, probe.pooling and probe.baselines to what the files hold."
+        )
 
-    def sources(self, example: Example, wanted: Wanted, place: str = "A text") -> list[tuple[_Sequence, bool, Wanted]]:
-        """Sequences that between them hold all that is wanted: each with whether it is pooled there, and its part."""
-        ids, sources, is_pooled_otherwise = example.ids[: example.read[-1] + 1], [], False
-        for sequence in self._beginning_with(_as_bytes(ids)):
-            for is_pooled in (True, False):
-                held, rest = self._divided(sequence.file, is_pooled, wanted)
-                if held and is_pooled and sequence.read != _as_bytes(example.read):
-                    is_pooled_otherwise = True
-                elif held:
-                    sources.append((sequence, is_pooled, held))
-                    wanted = rest
-            if not wanted:
-                return sources
-        site, pooling = wanted[0]
-        if next(self._beginning_with(_as_bytes(ids)), None) is None:
-            why = f"no sequence begins with its {len(ids)} tokens, {listing(ids)}"
-        elif is_pooled_otherwise:
-            why = f"its vectors were pooled over other positions than those that are read, {listing(example.read)}"
-        else:
-            pooled = f" or layer_{site.layer}.{pooling}" if pooling in ("last", "mean", "max") else ""
-            raise StudyError(
-                f"{place} has no layer_{site.layer}{pooled} among the activations. "
-                "Set probe.layers, probe.pooling and probe.baselines to what the files hold."
-            )
-        raise StudyError(f"{place} has no activations: {why}. `probeworks tokens` lists what the model must be given.")
+    def find(self, examples: Sequence[Example], wanted: Wanted, places: Sequence[str] = ()) -> Iterator[list[_Source]]:
+        """For each example, sequences that between them hold all that is wanted. `places` name them in a refusal."""
+
+        @cache
+        def offered(file: int, is_pooled: bool) -> frozenset[int]:
+            shapes = self.files[file].shapes
+            return frozenset(at for at, what in enumerate(wanted) if _tensor_name(*what, is_pooled) in shapes)
+
+        for index, example in enumerate(examples):
+            lacking, sources, read = frozenset(range(len(wanted))), list[_Source](), _as_bytes(example.read)
+            for sequence in self._beginning_with(_as_bytes(example.ids[: example.read[-1] + 1])):
+                for is_pooled in (True, False) if sequence.read == read else (False,):
+                    if held := offered(sequence.file, is_pooled) & lacking:
+                        sources.append(_Source(sequence, is_pooled, held))
+                        lacking -= held
+                if not lacking:
+                    break
+            if lacking:
+                place = places[index] if places else "A text"
+                raise StudyError(f"{place} {self._refusal(example, *wanted[min(lacking)])}")
+            yield sources
 
     def vectors(self, examples: Sequence[Example], wanted: Wanted) -> dict[tuple[Site, str], np.ndarray]:
         """float32 [vector, width] for each site and pooling, in the examples' order."""
-        by_source = defaultdict(list)
-        for index, example in enumerate(examples):
-            for sequence, is_pooled, held in self.sources(example, wanted):
-                by_source[sequence.file, is_pooled, held].append((index, sequence))
+        by_source: dict[tuple[int, bool, frozenset[int]], list[tuple[int, _Sequence]]] = defaultdict(list)
+        for index, sources in enumerate(self.find(examples, wanted)):
+            for sequence, is_pooled, numbers in sources:
+                by_source[sequence.file, is_pooled, numbers].append((index, sequence))
         counts = [len(example.read) for example in examples]
         tokens = np.split(np.arange(sum(counts)), np.cumsum(counts)[:-1])
         vectors: dict[tuple[Site, str], np.ndarray] = {}
-        for (file, is_pooled, held), own in by_source.items():
+        for (file, is_pooled, numbers), own in by_source.items():
+            held = tuple(wanted[at] for at in numbers)
             found, rows = [(examples[index], sequence) for index, sequence in own], [index for index, _ in own]
             for what, values in zip(held, _taken(self.files[file].path, found, held, is_pooled), strict=True):
                 by_token = what[1] == "none"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import product
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -37,7 +38,8 @@ class Imported(Activations):
         """In the files' order, so that each is read from start to end."""
         unpooled = sum(pooling == "none" for _, pooling in wanted)
         chunk, vectors = [], 0
-        for example in sorted(examples, key=lambda example: self.dump.sources(example, wanted[:1])[0][0].place):
+        places = [source.sequence.place for [source] in self.dump.find(examples, wanted[:1])]
+        for _, example in sorted(zip(places, examples, strict=True), key=itemgetter(0)):
             chunk.append(example)
             vectors += len(wanted) + len(example.read) * max(unpooled, 1)  # one layer's tokens, before they are pooled
             if 4 * vectors * self.width >= SHARD_BYTES:
@@ -61,6 +63,6 @@ def describe_dump(
         layers = [int(layer) + (blocks + 1) * (int(layer) < 0) for layer in probing.layers]
     sites = [Site(layer) for layer in dict.fromkeys(layers)]
     wanted = tuple(product(sites, dict.fromkeys(map(stored_pooling, corpus.poolings(probing.pooling)))))
-    for row, example in zip(corpus.rows, corpus.examples, strict=True):
-        dump.sources(example, wanted, row.place)
+    for _ in dump.find(corpus.examples, wanted, [row.place for row in corpus.rows]):
+        pass  # it refuses the first row that is lacking
     return sites, skeleton.describe() | {"blocks": blocks, "dtype": dump.precision, "imported": True}
