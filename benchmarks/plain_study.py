@@ -132,9 +132,8 @@ def classifier(strength=C):
 
 
 def tuned(values, indices=train, strengths=study["probe"]["c"], pipeline=None):
-    search = GridSearchCV(
-        pipeline or classifier(), {"logisticregression__C": strengths}, scoring="roc_auc", cv=StratifiedGroupKFold(5)
-    )
+    grid = {"logisticregression__alpha": [1 / strength for strength in strengths]}
+    search = GridSearchCV(pipeline or classifier(), grid, scoring="roc_auc", cv=StratifiedGroupKFold(5))
     with threadpool_limits(1):
         return search.fit(values[indices], truth[indices], groups=groups[indices])
 
