@@ -10,7 +10,7 @@ from probeworks.probing.families.listing import family_module
 from probeworks.results.contents import table_names
 from probeworks.workflow.hooks import Hooks
 from probeworks.workflow.params import as_input, data_files, job_params, model_files, prompt_files, report_files
-from probeworks.workflow.params import activations_stamp, traffic_files
+from probeworks.workflow.params import fetched_files, traffic_files
 from probeworks.workflow.places import WORKFLOW, results_folder
 from probeworks.workflow.resources import facts_in, job_resources, job_threads
 from probeworks.workflow.study import read_study

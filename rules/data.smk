@@ -44,8 +44,7 @@ rule fetch:
         job=slice_for(
             "fetch",
             *(f"models.{key}" for key in ("name", "revision", "adapter", "activations")),
-            files=model_files(study),
-            activations=activations_stamp(study),
+            files=fetched_files(study),
         ),
     script:
         "../scripts/fetch.py"

@@ -45,15 +45,12 @@ def remembered_digest(path: Path, memory: Path) -> str:
     return note.read_text()
 
 
-def fingerprint(paths: Iterable[Path], read_below: int = LARGE_BYTES) -> str:
-    """Quick to take, and different once one of these files or folders is replaced, even by an older one.
-
-    A file of `read_below` bytes or more is known by its size and time.
-    """
+def fingerprint(paths: Iterable[Path]) -> str:
+    """Quick to take, and different once one of these files or folders is replaced, even by an older one."""
     marks = []
     for file in (file for path in paths for file in files_under(path)):
         status = file.stat()
-        is_large = status.st_size >= read_below
+        is_large = status.st_size >= LARGE_BYTES
         marks.append((file.name, (status.st_size, status.st_mtime_ns) if is_large else file_digest(file)))
     return digest(marks)
 

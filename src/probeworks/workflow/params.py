@@ -82,9 +82,9 @@ def model_files(study: Study) -> Files:
     return lambda wildcards: local_files(_spec(study, wildcards))
 
 
-def activations_stamp(study: Study) -> Callable[[Any], str]:
-    """Of those made elsewhere, which can be too many files to name as a rule's input, or to read at every start."""
-    return lambda wildcards: fingerprint(_local(_spec(study, wildcards).activations), read_below=0)
+def fetched_files(study: Study) -> Files:
+    """With any activations that were made elsewhere, which can be too many files to name as a rule's input."""
+    return lambda wildcards: [*model_files(study)(wildcards), *_local(_spec(study, wildcards).activations)]
 
 
 def report_files(study: Study) -> Files:
